@@ -12,8 +12,8 @@ from ivmc.engines.duckdb.template import Statement, plain
 if TYPE_CHECKING:
     from ivmc.ir.sources import Field, Source
 
-# The fields of a Batch, for a query that groups a log by `_step`.
-BATCH = """_step, system.main.count(*), system.main.count(CASE WHEN _weight <> 0 THEN 1 END),
+# The fields of a Batch. Most logs hold only new rows, so they are grouped by `_step` only once this shows a step.
+BATCH = """system.main.max(_step), system.main.count(*), system.main.count(CASE WHEN _weight <> 0 THEN 1 END),
     system.main.min(_weight) < 0, system.main.sum(_weight)"""
 
 

@@ -87,8 +87,10 @@ class TriggerMode(TableMode):
     def find(self, run: Executor, budget: float | None = None) -> Found:
         """The count is always compared, which is cheap; the checksum only after a flag."""
         shift = self.log.checksum("CASE WHEN r._step IS NULL THEN system.main.sign(r._weight) END")
-        summing = f"SELECT {shift}, {BATCH} FROM {self.log.table} AS r GROUP BY _step"
-        summary = run.rows(summing, self._purpose("sum up its log"), reads=[])
+        summing = f"SELECT {shift}, {BATCH} FROM {self.log.table} AS r"
+        summary = run.rows(f"{summing} HAVING system.main.count(*) > 0", self._purpose("sum up its log"), reads=[])
+        if any(step is not None for _, step, *_ in summary):
+            summary = run.rows(f"{summing} GROUP BY _step", self._purpose("sum up each step's rows"), reads=[])
         batches = [Batch(*row[1:]) for row in summary]
         for (shifted, *_), batch in zip(summary, batches, strict=True):
             if batch.step is None:

@@ -48,6 +48,7 @@ class Catalog:
         # Those that have yet to acknowledge their first read, and so are still owed every row.
         self.newcomers: set[tuple[str, str]] = {tuple(json.loads(key)) for key in values["newcomer"]}
         self._has_begun = False
+        self._modes: dict[str, Mode] = {}
         self._forgotten = [view for view in list(self.views.values()) if not self._locate(view)]
         for view in self._forgotten:
             self._forget(view["key"])
@@ -92,7 +93,11 @@ class Catalog:
         return code
 
     def mode(self, source: str) -> Mode:
-        return mode_of(self.sources[source], self.source_states[source]["offset"])
+        capture, offset = self.sources[source], self.source_states[source]["offset"]
+        known = self._modes.get(source)
+        if not known or known.capture is not capture or known.offset is not offset:
+            known = self._modes[source] = mode_of(capture, offset)
+        return known
 
     # Finding views
 

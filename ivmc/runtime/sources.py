@@ -167,8 +167,12 @@ class Sources:
 
     def _survey(self) -> None:
         keys, self._unsurveyed = [key for key in dict.fromkeys(self._unsurveyed) if key in self.catalog.sources], []
-        queries = [f"SELECT {literal(key)}, {BATCH} FROM {self._log(key)} GROUP BY _step" for key in keys]
-        rows = self.session.light_rows(" UNION ALL ".join(queries)) if queries else []
+        if not keys:
+            return
+        queries = [f"SELECT {literal(key)}, {BATCH} FROM {self._log(key)}" for key in keys]
+        rows = self.session.light_rows(" UNION ALL ".join(f"{q} HAVING system.main.count(*) > 0" for q in queries))
+        if any(step is not None for _, step, *_ in rows):
+            rows = self.session.light_rows(" UNION ALL ".join(f"{q} GROUP BY _step" for q in queries))
         for key in keys:
             self._summed(key, [Batch(*batch) for source, *batch in rows if source == key])
 

@@ -55,6 +55,23 @@ def test_an_edit_by_another_connection(db):
     warm_up(db)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "CREATE OR REPLACE VIEW picked AS FROM t WHERE k > 1",
+        "DROP VIEW picked; CREATE VIEW picked AS FROM t WHERE k > 1",
+        "DROP VIEW picked; ALTER VIEW spare RENAME TO picked",
+    ],
+)
+def test_a_plain_view_that_is_redefined_in_between(db, edit):
+    db.run("CREATE VIEW picked AS FROM t WHERE k > 0; CREATE VIEW spare AS FROM t WHERE k > 1")
+    db.create(totals="SELECT k, sum(v) AS total FROM picked GROUP BY k")
+    warm_up(db)
+    db.con.cursor().execute(edit)
+    assert db.refresh(mode="incremental") == {"totals": "full"}
+    assert "picked" in db.results["totals"].reason
+
+
 def test_scratch_tables_that_the_user_drops(db):
     db.create(totals=TOTALS)
     warm_up(db)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from ivmc.engines.duckdb.quoting import SCHEMA, fold, identifier, literal, qualified
@@ -44,10 +45,11 @@ _PLAIN_VIEWS = f"""
 # By the word for them in messages. Each query gives a name, and a text that changes with its definition.
 DEFINITIONS = {"macro": _MACROS, "view": _PLAIN_VIEWS, "type": _TYPES}
 
+# Its argument gives the text of a view. Printing those of DuckDB's own views takes longer than all the rest.
 _OBJECTS = """
     SELECT 'table', database_name, schema_name, table_name, sql, index_count, estimated_size, table_oid
     FROM duckdb_tables()
-    UNION ALL SELECT 'view', database_name, schema_name, view_name, sql, NULL, NULL, NULL
+    UNION ALL SELECT 'view', database_name, schema_name, view_name, {}, NULL, NULL, view_oid
     FROM duckdb_views() WHERE NOT internal
     UNION ALL SELECT for_each, database_name, schema_name, table_name, trigger_name, NULL, NULL, NULL
     FROM duckdb_triggers()"""
@@ -85,7 +87,7 @@ class Objects:
         self.tables: dict[Name, TableEntry] = {}
         self.views: dict[Name, ViewEntry] = {}
         self.triggers: list[TriggerEntry] = []
-        for kind, database, schema, name, text, indexes, rows, oid in session.light_rows(_OBJECTS):
+        for kind, database, schema, name, text, indexes, rows, oid in _objects(session):
             found = self.name((database, schema, name))
             if kind == "table":
                 self.tables[found] = TableEntry(f"{text} -- indexes: {indexes}", indexes or 0, rows or 0, oid)
@@ -113,6 +115,21 @@ class Objects:
 
     def own(self, table: str) -> TableEntry | None:
         return self.tables.get(("", SCHEMA, fold(table)))
+
+
+def _objects(session: Session) -> list[Any]:
+    """A view that is redefined gets a new id, so the connection remembers the text of each under its name and id."""
+    if not session.prepared:
+        return session.light_rows(_OBJECTS.format("sql"))
+    texts, without_texts = session.prepared.view_texts, _OBJECTS.format("NULL")
+    if texts:
+        rows = session.light_rows(without_texts)
+        with suppress(KeyError):
+            return [(*row[:4], texts[row[1:4], row[-1]], *row[5:]) if row[0] == "view" else row for row in rows]
+    session.expect(without_texts)
+    rows = session.unoptimized_rows(_OBJECTS.format("sql"))
+    session.prepared.view_texts = {(row[1:4], row[-1]): row[4] for row in rows if row[0] == "view"}
+    return rows
 
 
 class FunctionEntry(NamedTuple):

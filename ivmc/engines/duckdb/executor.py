@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from ivmc.engines.duckdb.template import HAS_READ_ROWS, Statement, condition, pl
 
 _FEW_ROWS = 2**14  # reading so many costs less than planning how not to
 _FEW_PAIRS = 2**18  # an UPDATE … FROM that tries more costs as much as planning a MERGE
+_EXACT_AS_TEXT = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DATE|TIMESTAMP)(\[\])?")  # types
 
 
 @dataclass(frozen=True)
@@ -60,23 +62,35 @@ class Executor:
         preparable = f"INSERT INTO temp.{identifier(table)}\n{text}" if table else sql
         if is_light and statement["without_merge"]:
             preparable = render(statement["without_merge"], self._holding) or ""
-        if not is_light:
+        if variable:
+            rows = []
+            self._assign(variable, statement, text, is_light)
+        elif not is_light:
             rows = self.session.rows(sql)
         elif self.session.expect(preparable) and (stays or not table):
             rows = self.session.light_rows(sql := preparable)
         else:
             rows = self.session.rows(sql) if statement["has_frames"] else self.session.unoptimized_rows(sql)
         written = rows[0][0] if rows and (table or statement["writes"]) else None
-        if variable:
-            self._variables.append(variable)
-            is_unset = self.session.value(f"SELECT system.main.getvariable({literal(variable)}) IS NULL")
-            self.assume(condition("unset", variable), is_unset)
         if table:
             self._tables.append(table)
             self._sizes[table] = written or 0
             self.assume(condition("filled", table), bool(written))
         self._timings.append(Timing(statement["rule"], time.perf_counter() - start, written, sql))
         return rows
+
+    def _assign(self, variable: str, statement: Statement, query: str, is_light: bool) -> None:
+        """SET cannot be prepared, but its query can be, if the value survives being written as text."""
+        spelled = f"SELECT CAST(v AS VARCHAR), system.main.typeof(v) FROM ({query}) AS t(v)"
+        rows = self.session.light_rows(spelled) if is_light and self.session.expect(spelled) else []
+        if len(rows) == 1 and _EXACT_AS_TEXT.fullmatch(rows[0][1]):
+            [(value, type_)] = rows
+            self.session.run_once(f"SET VARIABLE {identifier(variable)} = CAST({literal(value)} AS {type_})")
+        else:
+            self.session.run(whole(statement, query))
+            value = self.session.value(f"SELECT 1 WHERE system.main.getvariable({literal(variable)}) IS NOT NULL")
+        self._variables.append(variable)
+        self.assume(condition("unset", variable), value is None)
 
     def _stays(self, table: str | None) -> bool:
         return bool(self._rows_of and self.session.prepared and table in self.session.prepared.tables)
@@ -92,7 +106,7 @@ class Executor:
         sizes = [self._sizes.get(path[0], 0) if len(path) == 1 else self._rows_of(path) for path in paths]
         if statement["pairs_rows"] and math.prod(sorted(sizes)[-2:]) > _FEW_PAIRS:
             return False
-        return not statement["sets"] and HAS_READ_ROWS not in self._holding and max(sizes, default=0) <= _FEW_ROWS
+        return HAS_READ_ROWS not in self._holding and max(sizes, default=0) <= _FEW_ROWS
 
     def keep_tables(self, statements: Iterable[Statement]) -> None:
         """The tables that these make have the same columns at every step, so they may stay on the connection."""

@@ -64,6 +64,7 @@ class Prepared:
         self._wanted: dict[Text, None] = {}
         self._wanted_tables: dict[str, tuple[Statement, Mapping[str, str]]] = {}
         self.tables: set[str] = set()  # those that the running step can use
+        self.view_texts: dict[tuple[tuple[str, ...], int], str] = {}  # of plain views, by path and id
 
     # Before and during a refresh
 
