@@ -105,19 +105,12 @@ class ChunksMode(TableMode):
 
     def differing(self, name: str, first: object = 0, end: object = None, with_head: bool = False) -> str:
         """A query for the Differences in one sum, among the chunks from `first` and before `end`."""
-        inside = f"{{0}} >= {first} * {{1}}" + ("" if end is None else f" AND {{0}} < {end} * {{1}}")
-        size, stored_in = 2**CHUNK_BITS, inside.format("_chunk", 1)
-        totals = f"system.main.count(*) AS _rows, {self._sum(name)} AS _sum"
-        now = f"SELECT {_chunk()}, {totals} FROM ({self._rows(inside.format('s.rowid', size))}) AS r GROUP BY 1"
-        stored = f"SELECT _chunk, _rows, {name} AS _sum FROM {self.chunks} WHERE {stored_in}"
+        rows, chunks = self._between(first, end)
+        now = f"SELECT {_chunk()}, system.main.count(*) AS _rows, {self._sum(name)} AS _sum FROM {rows} GROUP BY 1"
+        stored = f"SELECT _chunk, _rows, {name} AS _sum FROM {chunks}"
         if with_head:
-            head_now, head_stored = self._head_sums(name)
-            rows = self._rows(f"s.rowid < {first} * {size}")
-            now += f"\n    UNION ALL SELECT {HEAD}, system.main.count(*), {head_now} FROM ({rows}) AS r"
-            stored += (
-                f"\n    UNION ALL SELECT {HEAD}, CAST(system.main.sum(_rows) AS BIGINT), {head_stored}"
-                f" FROM {self.chunks} WHERE _chunk < {first}"
-            )
+            head_now, head_stored = self._as_one(name, None, first)
+            now, stored = f"{now}\n    UNION ALL {head_now}", f"{stored}\n    UNION ALL {head_stored}"
         return f"""SELECT _chunk, CAST(system.main.sum(_rows * _sign) AS BIGINT) AS _growth,
     system.main.bit_xor(_sum) AS _shift, system.main.max(_rows) AS _compared
 FROM (SELECT *, 1 AS _sign FROM (
@@ -126,15 +119,35 @@ FROM (SELECT *, 1 AS _sign FROM (
     {stored}
 )) GROUP BY _chunk HAVING _growth <> 0 OR _shift <> 0"""
 
-    def _head_sums(self, name: str) -> tuple[str, str]:
-        """One sum of many chunks: over the table's rows `r`, and over what is stored.
+    def _between(self, first: object, end: object) -> tuple[str, str]:
+        """For FROM clauses: the table's rows `r` in these chunks, and what is stored for them. None is an open end."""
+        ends = [(test, chunk) for test, chunk in ((">=", first), ("<", end)) if chunk is not None]
+        rows = self._rows(" AND ".join(f"s.rowid {test} {chunk} * {2**CHUNK_BITS}" for test, chunk in ends))
+        return f"({rows}) AS r", f"{self.chunks} WHERE {' AND '.join(f'_chunk {test} {chunk}' for test, chunk in ends)}"
+
+    def _as_one(self, name: str, first: object, end: object) -> tuple[str, str]:
+        """Queries that sum up many chunks as HEAD: from the table, and from what is stored.
 
         A count alone would miss the rows that a checkpoint moves between those chunks, so their chunks are added up.
         """
-        if self.sums()[name]:
-            return self._sum(name), f"system.main.bit_xor({name})"
-        total = "CAST(system.main.sum({}) AS UBIGINT)".format
-        return total(f"r._row >> {CHUNK_BITS}"), total("_chunk * _rows")
+        (rows, chunks), total = self._between(first, end), "CAST(system.main.sum({}) AS UBIGINT)".format
+        now, stored = self._sum(name), f"system.main.bit_xor({name})"
+        if not self.sums()[name]:
+            now, stored = total(f"r._row >> {CHUNK_BITS}"), total("_chunk * _rows")
+        return (
+            f"SELECT {HEAD}, system.main.count(*), {now} FROM {rows}",
+            f"SELECT {HEAD}, CAST(system.main.sum(_rows) AS BIGINT), {stored} FROM {chunks}",
+        )
+
+    def audit(self, run: Executor, first: int, end: int) -> list[int]:
+        """Those of these chunks that differ in any captured column."""
+        totals = run.rows(
+            "\nUNION ALL ".join(self._as_one("_checksum", first, end)), self._purpose("audit some chunks")
+        )
+        if totals[0] == totals[1]:
+            return []
+        query = self.differing("_checksum", first, end)
+        return [one.chunk for one in self._differences(run, query, "the audited chunks that differ")]
 
     def _differences(self, run: Executor, query: str, purpose: str) -> list[Difference]:
         return [Difference(*row) for row in run.rows(query, self._purpose(purpose))]

@@ -32,7 +32,7 @@ class PromiseMode(ChunksMode):
 
     scanned = "_promised"
     breach: ClassVar[str]  # what a row did that breaks the promise
-    _is_broken = _is_renumbered = False  # what this refresh has seen so far
+    _is_broken = _is_renumbered = False  # what this `find` has seen so far
 
     def version(self) -> str:
         """The hash of a row `s` of the table that changes when the row does; empty if no row changes."""
@@ -65,17 +65,15 @@ class PromiseMode(ChunksMode):
             self.offset["is_suspect"] = True
 
     def find(self, run: Executor, budget: float | None = None) -> Found:
+        self._is_broken = self._is_renumbered = False
         last, start = self.offset["last"], self.offset.get("audited", 0)
         end = start + math.ceil((last + 1) / _ROTATION)
         self.offset["audited"] = end if end <= last else 0
-        scanned = self.scan(run)
-        audit = f"SELECT system.main.list(_chunk) FROM ({self.differing('_checksum', start, end)})"
-        [(audited, stored)] = run.rows(
-            f"SELECT ({audit}), system.main.list(_chunk) FROM {self.chunks}", self._purpose("audit some chunks in full")
-        )
-        if set(audited or ()).difference(one.chunk for one in scanned):  # the scan may have missed more than these
+        scanned, audited = self.scan(run), self.audit(run, start, end)
+        [(stored,)] = run.rows(f"SELECT system.main.list(_chunk) FROM {self.chunks}", self._purpose("its chunks"), [])
+        if set(audited).difference(one.chunk for one in scanned):  # the scan may have missed more than these
             self.offset["is_suspect"] = True
-        found = self.catch_up(run, scanned, [*(audited or ()), *_witnesses(scanned, stored or ())], budget)
+        found = self.catch_up(run, scanned, [*audited, *_witnesses(scanned, stored or ())], budget)
         if not found.lost and self.offset.pop("is_suspect", False):
             everything = self._differences(run, self.differing("_checksum"), "check every chunk in full")
             found = self.catch_up(run, everything, (), budget)
