@@ -17,7 +17,7 @@ from functools import cached_property, reduce
 from ivmc.delta.rule import Description, Neighbourhood, Show, StatefulRule
 from ivmc.delta.zset import HANDLE, STORED_ROW, WEIGHT, ZSet, union
 from ivmc.ir import types
-from ivmc.ir.frames import IGNORE_NULLS, Reach, reach
+from ivmc.ir.frames import EVERY_ROW, IGNORE_NULLS, PEERS, RANKS, SO_FAR, Reach, reach
 from ivmc.ir.identity import identical, identity
 from ivmc.ir.nodes import OrderedWindow
 from ivmc.ir.scalars import (
@@ -36,11 +36,13 @@ from ivmc.ir.scalars import (
     columns_of,
     function_of,
     is_null,
+    is_op,
     keep,
     not_,
     not_null,
     null_as,
     number,
+    only_if,
     op,
     over,
     sort_key,
@@ -51,9 +53,6 @@ _FOLLOWS = Column("_follows_a_change", types.BOOLEAN)
 # Counts of changes in the row's partition: up to its first sort key, at that key, and in all.
 _THROUGH, _TIED, _TOTAL = (Column(name, types.BIGINT) for name in ("_changes_through", "_changes_tied", "_changes"))
 _POSITION = Column("_position", types.BIGINT)
-_PEERS = Op("FRAME", (), "RANGE BETWEEN CURRENT ROW AND CURRENT ROW")
-_EVERY_ROW = Op("FRAME", (), "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING")
-_SO_FAR = Op("FRAME", (), "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW")
 _EXTREMES = {"min": "least", "bool_and": "least", "max": "greatest", "bool_or": "greatest"}
 
 
@@ -180,8 +179,8 @@ class OrderedWindowRule(StatefulRule[OrderedWindow]):
         blanks = {column: null_as(column) for column in near.columns if column not in node.input.columns}
         added = changes.positive().expand().extend({**blanks, _IS_CHANGE: TRUE, _IS_GONE: FALSE})
         count = Op("FILTER", (call("count_star"), _IS_CHANGE))
-        counts = {_THROUGH: over(count, keys, first), _TIED: over(count, keys, first, _PEERS)}
-        counts[_TOTAL] = over(count, keys, first, _EVERY_ROW)
+        counts = {_THROUGH: over(count, keys, first), _TIED: over(count, keys, first, PEERS)}
+        counts[_TOTAL] = over(count, keys, first, EVERY_ROW)
         return union(stored, added).window({**counts, **self._positions(near), **self._changes_in_range(count)})
 
     def _positions(self, near: ZSet) -> dict[Column, Scalar]:
@@ -211,9 +210,7 @@ class OrderedWindowRule(StatefulRule[OrderedWindow]):
             fresh = over(window.args[0], self.node.keys, ordered, *window.args[3:])
             if found.kind == "running":
                 is_reached: Scalar = _FOLLOWS
-                fresh = self._continued(
-                    column, over(window.args[0], (*self.node.keys, _FOLLOWS), ordered, *window.args[3:]), old, order
-                )
+                fresh = self._continued(column, _since_the_first_change(fresh), old, order)
             elif found.kind == "rows":
                 is_reached = self._frame_holds_a_change(found, order)
             else:
@@ -235,7 +232,7 @@ class OrderedWindowRule(StatefulRule[OrderedWindow]):
     def _continued(self, column: Column, since: Scalar, old: dict[Column, Column], order: Sequence[Scalar]) -> Scalar:
         """A running value, from that of the rows `since` the first change and that of the last row before it."""
         name, carried = function_of(since).function, old[self._rows_so_far.get(column, column)]
-        seed = over(call("last_value", case(not_(_FOLLOWS), carried), IGNORE_NULLS), self.node.keys, order, _SO_FAR)
+        seed = over(call("last_value", case(not_(_FOLLOWS), carried), IGNORE_NULLS), self.node.keys, order, SO_FAR)
         if name in _EXTREMES:
             return call(_EXTREMES[name], seed, since)
         if name == "last_value":
@@ -253,6 +250,15 @@ def _reach(window: Scalar) -> Reach:
     found = reach(window)
     assert found, "only windows with a reach are ordered"
     return found
+
+
+def _since_the_first_change(window: Scalar) -> Scalar:
+    """An aggregate leaves out the rows before it. Anything else needs a partition, and so a sort, of its own."""
+    function, partition, order, *frame = window.args
+    if function_of(window).function in (*RANKS, "rank_dense", "last_value"):
+        return over(function, (*partition.args, _FOLLOWS), order.args, *frame)
+    filters = function.args[1:] if is_op(function, "FILTER") else ()
+    return over(only_if(function_of(window), all_of([*filters, _FOLLOWS])), partition.args, order.args, *frame)
 
 
 def _moved(end: Scalar, sign: str, distances: Sequence[Scalar]) -> Scalar:

@@ -98,8 +98,8 @@ class Step(Protocol):
     def state(self, node: Node, with_handles: bool = False) -> ZSet:
         """The rows that a stateful node has stored."""
 
-    def apply(self, node: Node, changes: ZSet, purpose: str) -> None:
-        """Add a consolidated delta to the node's state."""
+    def apply(self, node: Node, changes: ZSet, purpose: str, among: ZSet | None = None) -> None:
+        """Add a consolidated delta to the node's state. `among` has the rows that it removes, with their handles."""
 
     def near(self, node: Window, changes: ZSet, neighbourhood: Neighbourhood) -> ZSet:
         """With their handles, at least the stored rows that are near a change in their partition."""

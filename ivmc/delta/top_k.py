@@ -12,9 +12,10 @@ from dataclasses import replace
 
 from ivmc.delta.probe import Probe
 from ivmc.delta.rule import Description, Show, StatefulRule
-from ivmc.delta.zset import WEIGHT, ZSet, union
+from ivmc.delta.zset import HANDLE, STORED_ROW, WEIGHT, ZSet, union
 from ivmc.ir import types
 from ivmc.ir.effects import may_raise
+from ivmc.ir.frames import EVERY_ROW, SO_FAR
 from ivmc.ir.nodes import TopK
 from ivmc.ir.properties import Equality
 from ivmc.ir.scalars import (
@@ -36,6 +37,7 @@ from ivmc.ir.scalars import (
     only_if,
     op,
     over,
+    sort_key,
 )
 
 
@@ -72,8 +74,11 @@ class TopKRule(StatefulRule[TopK]):
         step, node = self.step, self.node
         changes = self._within_reach()
         touched = Probe.sharing(changes, node, node.keys, node.input)
-        held = step.matching(node, touched) if touched else step.contents(node).if_any(changes)
-        held = step.materialize(held, "held", "Top-k: the buffers that the changes touch")
+        stored = step.look_up(node, step.state(node, with_handles=True), touched)
+        stored = touched.exactly(stored) if touched else stored.if_any(changes)
+        stored = stored.project({**keep(node.columns), STORED_ROW: HANDLE})
+        stored = step.materialize(stored, "held", "Top-k: the buffers that the changes touch")
+        held = stored.select(node.columns)
         kept = step.materialize(self._merge(held, changes), "kept", "Top-k: merge the changes into them")
         drained = step.retracting(node.input, self._drained(held, kept))
         drained = step.materialize(drained, "drained", "Top-k: the buffers that deletes have drained")
@@ -83,7 +88,7 @@ class TopKRule(StatefulRule[TopK]):
             kept, refill = kept.anti_join(drained, ()), self._leaders(step.contents(node.input).if_any(drained))
         rule = "Top-k: refill those from the input, less what was stored"
         difference = step.settle(union(kept, refill, held.negate()), "delta", rule)
-        self.step.apply(self.node, difference, "Top-k: store the difference")
+        step.apply(node, difference, "Top-k: store the difference", among=stored.extend({HANDLE: STORED_ROW}))
         return difference
 
     def _refill(self, held: ZSet, drained: Probe) -> ZSet:
@@ -120,19 +125,22 @@ class TopKRule(StatefulRule[TopK]):
 
     def _merge(self, held: ZSet, changes: ZSet) -> ZSet:
         node = self.node
-        stored, rank = Column("_stored", types.BOOLEAN), Column("_rank", types.BIGINT)
-        last, size = Column("_last", types.BIGINT), Column("_size", types.BIGINT)
+        stored = Column("_stored", types.BOOLEAN)
+        passed, total, size = (Column(name, types.BIGINT) for name in ("_passed", "_total", "_size"))
         rows = union(
             held.extend({stored: TRUE}), changes.extend({node.position: null_as(node.position), stored: FALSE})
         )
-        rows = rows.window({rank: over(call("rank"), node.keys, node.order)})
+        order = (*node.order, sort_key(stored))  # so a change comes before the stored rows that it ties with
+        count = only_if(call("count_star"), stored)
         rows = rows.window(
             {
-                last: over(only_if(call("max", rank), stored), node.keys),
-                size: over(self._size(stored), node.keys),
+                passed: over(count, node.keys, order, SO_FAR),
+                total: over(count, node.keys, order, EVERY_ROW),
+                size: over(self._size(stored), node.keys, order, EVERY_ROW),
             }
         )
-        rows = rows.where(any_of([op(coalesce(size, ZERO), "<", number(node.limit)), op(rank, "<=", last)]))
+        is_whole_partition = op(coalesce(size, ZERO), "<", number(node.limit))
+        rows = rows.where(any_of([is_whole_partition, stored, op(passed, "<", total)]))
         return self._leaders(rows.select(node.input.columns).consolidate().positive())
 
     def _drained(self, held: ZSet, kept: ZSet) -> ZSet:

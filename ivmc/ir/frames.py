@@ -10,6 +10,9 @@ from ivmc.ir.scalars import Column, Op, Scalar, as_integer, columns_of, function
 
 RANKS = ("row_number", "rank", "dense_rank")
 IGNORE_NULLS = Op("NULL TREATMENT", (), "IGNORE NULLS")
+EVERY_ROW = Op("FRAME", (), "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING")
+SO_FAR = Op("FRAME", (), "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW")
+PEERS = Op("FRAME", (), "RANGE BETWEEN CURRENT ROW AND CURRENT ROW")
 
 _WIDEST = 100_000  # rows of a frame
 _WHOLE_PARTITION = ("percent_rank", "cume_dist", "ntile", "fill")

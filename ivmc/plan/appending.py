@@ -34,7 +34,7 @@ class AppendingPlanner(Planner):
         rows = self.tables[node].read()
         return rows.extend({HANDLE: ZERO}) if with_handles else rows
 
-    def apply(self, node: Node, changes: ZSet, purpose: str) -> None:
+    def apply(self, node: Node, changes: ZSet, purpose: str, among: ZSet | None = None) -> None:
         self._statements.append(Append(purpose, self.tables[node], changes))
 
     def near(self, node: Window, changes: ZSet, neighbourhood: Neighbourhood) -> ZSet:

@@ -57,14 +57,11 @@ class KeyRanges:
         self._origins.update(dict.fromkeys(origins))
         return _VARIABLE
 
-    def conditions_to_cancel(self, scan: Scan) -> list[SkipCondition]:
-        """What must all hold for two rows of a log to cancel, and so for consolidating it to be of use.
-
-        It must hold deletes. And when the deleted and the inserted keys lie in separate ranges, no two rows cancel.
-        """
+    def overlap(self, scan: Scan) -> SkipCondition | None:
+        """Unless this holds, a log's deleted and inserted keys lie in separate ranges, so no two of its rows cancel."""
         key = next((column for column in scan.columns if self._suit(scan, column)), None)
         self._origins.update({(scan, key): None} if key else {})
-        return [SkipCondition("retracts", scan.source["key"]), *([SkipCondition("unset", _VARIABLE)] if key else ())]
+        return SkipCondition("unset", _VARIABLE) if key else None
 
     def statements(self, log: Callable[[Scan], ZSet]) -> list[Assign]:
         """Once all lookups are known: what has to run before them."""

@@ -13,7 +13,7 @@ from ivmc.delta.zset import HANDLE, SkipCondition, Table, ZSet, either, union
 from ivmc.ir import graph, types
 from ivmc.ir.identity import spelling
 from ivmc.ir.nodes import Aggregate, Arrangement, Filter, Join, Node, Project, Recur, Scan, Window
-from ivmc.ir.properties import free_leaves, is_monotone, never_null, sources
+from ivmc.ir.properties import free_leaves, is_monotone, is_unique, never_null, sources
 from ivmc.ir.scalars import Column, Scalar, is_null, variable_value
 from ivmc.plan import barriers, latest, neighbours
 from ivmc.plan.arrangement import ArrangementRule, upkeep
@@ -119,11 +119,12 @@ class Planner:
         if not rows.phantoms:
             return rows
         settled, purpose = rows.consolidate(), f"Δ{title(node)}, consolidated"
-        for condition in self._key_ranges.conditions_to_cancel(scan):
-            settled = settled.needing([condition])
+        settled = settled.needing([SkipCondition("retracts", scan.source["key"])])
         if is_selective:
             found = self.materialize(either(settled, rows), "delta", purpose)
         else:
+            if overlap := self._key_ranges.overlap(scan):
+                settled = settled.needing([overlap])
             settled = self.materialize(settled, "delta", purpose)
             found = either(settled, rows.needing([SkipCondition("skipped", settled.table_name)]))
         self._deltas[node] = replace(found, phantoms=False)
@@ -204,12 +205,15 @@ class Planner:
     def state(self, node: Node, with_handles: bool = False) -> ZSet:
         return self.tables[node].read(HANDLE) if with_handles else self.tables[node].read()
 
-    def apply(self, node: Node, changes: ZSet, purpose: str) -> None:
+    def apply(self, node: Node, changes: ZSet, purpose: str, among: ZSet | None = None) -> None:
         rule, removed = self._rules[node], self.retracting(node, changes.negative())
         assert isinstance(rule, StatefulRule)
         probe = Probe.sharing(removed, node, rule.lookup_keys or rule.stored_columns, node)
-        candidates = self.look_up(node, self.state(node, with_handles=True), probe)
-        self._statements.append(ApplyDelta(purpose, self.tables[node], changes.positive(), removed, candidates))
+        candidates = among or self.look_up(node, self.state(node, with_handles=True), probe)
+        has_copies = not is_unique(node, node.columns)
+        self._statements.append(
+            ApplyDelta(purpose, self.tables[node], changes.positive(), removed, candidates, has_copies)
+        )
 
     def near(self, node: Window, changes: ZSet, neighbourhood: Neighbourhood) -> ZSet:
         return neighbours.near(node, changes, neighbourhood, self, self.estimates)

@@ -132,7 +132,10 @@ class TableStatistics:
         if not self._is_table(scan.source):
             return self._distinct_by_leading_rows(scan.source, value)
         found = self._value(f"SELECT count(DISTINCT v) + 1 FROM ({self._runs(scan.source, f'{value} AS v')})")
-        return found * rows / (_RUNS * _RUN) if found else math.inf
+        most = found * rows / (_RUNS * _RUN) if found else math.inf
+        if most < LARGE:  # each run may have seen only one of a few values, as of the days in a year of events
+            return self._value(f"SELECT approx_count_distinct({value}) + 1 FROM {self._from(scan.source)}") or most
+        return most
 
     def _runs(self, source: Source, items: str) -> str:
         """A query for these items of each run."""

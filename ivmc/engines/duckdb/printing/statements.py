@@ -17,6 +17,7 @@ from ivmc.ir.identity import identical, identity
 from ivmc.ir.scalars import (
     FALSE,
     NULL,
+    ONE,
     TRUE,
     ZERO,
     Column,
@@ -28,7 +29,6 @@ from ivmc.ir.scalars import (
     keep,
     not_,
     op,
-    over,
 )
 from ivmc.plan.statements import Action, Append, ApplyDelta, Assign, Create, Query, Remove, ReplaceGroups
 
@@ -79,16 +79,20 @@ class Writer:
 
     def _apply_delta(self, action: ApplyDelta) -> Merge:
         """Of the stored copies of each removed row, as many are deleted as its weight says."""
-        columns, sign, nth = action.table.columns, Column("_sign", types.BIGINT), Column("_nth", types.BIGINT)
+        columns, sign = action.table.columns, Column("_sign", types.BIGINT)
         twins = {column: column.twin("stored_") for column in columns}
         found = action.candidates.project({**{twin: column for column, twin in twins.items()}, STORED_ROW: HANDLE})
         deletes = action.removed.left_join(found, identical(twins))
         deletes = deletes.project({**keep([*columns, STORED_ROW]), sign: WEIGHT}).unweighted()
-        numbered = {nth: over(call("row_number"), identity(columns))}
-        deletes = deletes.window(numbered, op(nth, "<=", Op("NEGATE", (sign,)))).hide(nth)
+        if action.has_copies:  # numbering them by a window would take twice as long
+            handles = Column("_handles", "")
+            leaving = call("list_slice", call("list", STORED_ROW), ONE, Op("NEGATE", (sign,)))
+            deletes = deletes.group([*identity(columns), sign], {handles: leaving, sign: sign})
+            deletes = deletes.unnest({STORED_ROW: handles})
+        deletes = deletes.project({**dict.fromkeys(columns, NULL), **keep([STORED_ROW, sign])})
         inserts = action.added.expand().extend({STORED_ROW: cast(NULL, types.BIGINT), sign: cast(ZERO, types.BIGINT)})
         is_missing = all_of([op(sign, "<", ZERO), is_null(STORED_ROW)])
-        return Merge(action.table, union(deletes, inserts), is_missing, delete=TRUE, insert=TRUE)
+        return Merge(action.table, union(inserts, deletes), is_missing, delete=TRUE, insert=TRUE)
 
     def _replace_groups(self, action: ReplaceGroups) -> Iterator[Statement]:
         table, groups, alive, impossible = action.table, action.groups, action.alive, op(action.count, "<", ZERO)
