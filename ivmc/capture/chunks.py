@@ -27,6 +27,8 @@ _RECENT = 16  # chunks; most corrections are to the latest rows
 _FEW_CHUNKS = 80  # a second statement would cost more than summing each of these
 _MOST_SPANS = 8  # ranges of rowids in one condition
 _FEW_ROWS = 200_000  # so many are always compared
+_FEW_KEYS = 50  # DuckDB skips blocks by each of so many keys of a join
+_FEW_PAIRS = 50_000  # of chunks
 _SECONDS_PER_COMPARED, _SECONDS_PER_CHANGED = 120e-9, 300e-9
 
 
@@ -196,23 +198,36 @@ WHERE n._hash IS DISTINCT FROM o._hash"""
         return f"{self._side(moved, 'n', '1 AS _weight')}\nUNION ALL {self._side(moved, 'o', '-1')}"
 
     def record(self, where: str, name: str = "moved") -> list[Statement]:
-        """Log what `compare` has found, and bring the copy and the sums up to date."""
-        moved, (copy, chunks, *_) = self._scratch(name), self.tables
+        """Log what `compare` has found, and bring the copy up to date."""
+        moved, copy = self._scratch(name), self.tables[0]
         replaced = f"{where.format('_row')} AND _row IN (SELECT _row FROM {moved} WHERE _old IS NOT NULL)"
-        sums = ", ".join(f"{name} = system.main.xor(c.{name}, d.{name})" for name in self.sums())
-        merge = f"""MERGE INTO {self.chunks} AS c
-USING ({self._summed(f"({self._signed(moved)})", "system.main.sum(r._weight)")}) AS d ON c._chunk = d._chunk
-WHEN MATCHED AND c._rows + d._rows = 0 THEN DELETE
-WHEN MATCHED THEN UPDATE SET _rows = c._rows + d._rows, {sums}
-WHEN NOT MATCHED THEN INSERT"""
         return [
             self.log.append(self.log.consolidated(self._signed(moved)), reads=[[moved]]),
             plain(f"DELETE FROM {self.copy} WHERE {replaced}", self._purpose("update the copy"), writes=copy),
             plain(
                 f"INSERT INTO {self.copy} BY NAME {self._side(moved, 'n')} ORDER BY _row", writes=copy, reads=[[moved]]
             ),
-            plain(merge, self._purpose("and the checksums"), writes=chunks),
         ]
+
+    def resum(self, name: str = "moved", are_few: bool = False) -> Statement:
+        """Bring the sums up to date. If the chunks `are_few`, it can be prepared, and then pairs each with all."""
+        moved, chunks, purpose = self._scratch(name), self.chunks, self._purpose("and the checksums")
+        changes = self._summed(f"({self._signed(moved)})", "system.main.sum(r._weight)")
+        sums = ", ".join(f"{name} = system.main.xor(c.{name}, d.{name})" for name in self.sums())
+        merge = f"""MERGE INTO {chunks} AS c
+USING ({changes}) AS d ON c._chunk = d._chunk
+WHEN MATCHED AND c._rows + d._rows = 0 THEN DELETE
+WHEN MATCHED THEN UPDATE SET _rows = c._rows + d._rows, {sums}
+WHEN NOT MATCHED THEN INSERT"""
+        statement = plain(merge, purpose, writes=self.tables[1], reads=[[moved]] if are_few else None)
+        statement["without_merge"] = [
+            f"""WITH d AS MATERIALIZED (
+    SELECT d.*, c._rows + d._rows AS _left FROM ({changes}) AS d LEFT JOIN {chunks} AS c ON c._chunk = d._chunk
+), emptied AS (DELETE FROM {chunks} WHERE _chunk IN (SELECT _chunk FROM d WHERE _left = 0)
+), changed AS (UPDATE {chunks} AS c SET _rows = _left, {sums} FROM d WHERE c._chunk = d._chunk AND _left <> 0)
+INSERT INTO {chunks} SELECT * EXCLUDE (_left) FROM d WHERE _left IS NULL"""
+        ]
+        return statement
 
     def find(self, run: Executor, budget: float | None = None) -> Found:
         return self.catch_up(run, self.scan(run), (), budget)
@@ -230,7 +245,8 @@ WHEN NOT MATCHED THEN INSERT"""
                 if _exceeds(budget, changed, _SECONDS_PER_CHANGED):
                     return self._give_up(run, found, f"{changed:,} rows of {self.label} changed")
                 self.examine(run)
-                run.run_all(self.record(where))
+                run.run_all(self.record(where if changed > _FEW_KEYS else "true"))
+                run.run(self.resum(are_few=len(chunks) * self.offset["last"] <= _FEW_PAIRS))
         return Found()
 
     def examine(self, run: Executor) -> None:
@@ -283,6 +299,7 @@ WHEN NOT MATCHED THEN INSERT (_chunk, _rows, {self.scanned}) VALUES (d._chunk, d
             self.compare(where, name),
             *examine,
             *self.record(where, name),
+            self.resum(name),
         ]
 
     # For people
