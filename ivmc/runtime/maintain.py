@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import duckdb
 
 from ivmc.engines.duckdb.quoting import own
-from ivmc.engines.duckdb.template import HAS_READ_ROWS, VARIABLE_CURSOR, Statement
+from ivmc.engines.duckdb.template import HAS_READ_ROWS, VARIABLE_CURSOR, Statement, render
 from ivmc.runtime.failures import StatementError, Work
 from ivmc.runtime.program import Code, Delta, View, for_its_query, inputs, rows_table
 from ivmc.runtime.progress import RefreshMode, Run
@@ -19,6 +20,9 @@ from ivmc.runtime.sources import Sources
 
 # Rows. Comparing more with the earlier result would cost as much as computing them.
 _LARGEST_COMPARED, _LARGEST_COMPARED_IF_PARKED = 100_000, 10_000
+
+# What becomes of the table of a view's rows. Parking replaces it once, to drop the state in it, and then refills it.
+TableUse = Literal["replace", "replace once", "refill"]
 
 
 class OverrunError(Exception):
@@ -124,29 +128,29 @@ class Maintenance:
         build = [*(statement for copy in code["copies"].values() for statement in copy["build"]), *code["build"]]
         return self._replace_rows(code, build, work, _LARGEST_COMPARED if has_rows else None)
 
-    def recompute(self, code: Code, was_parked: bool) -> float:
+    def recompute(self, code: Code, table: TableUse) -> float:
         """Fill only the table of its rows, by the plain query. Returns the seconds that this took."""
         # An INSERT casts in silence, and only what lies in the database cannot change its types unseen.
         reads_outside = any(self._catalog.mode(key).reads_outside for key in inputs(self.view))
-        may_refill = was_parked and not reads_outside and not self.view["functions"]
-        return self._replace_rows(code, [code["recompute"]], "query", _LARGEST_COMPARED_IF_PARKED, may_refill)
+        table = "replace" if reads_outside or self.view["functions"] else table
+        return self._replace_rows(code, [code["recompute"]], "query", _LARGEST_COMPARED_IF_PARKED, table)
 
     def _replace_rows(
-        self, code: Code, build: Sequence[Statement], work: Work, most_compared: int | None, may_refill: bool = False
+        self, code: Code, build: Sequence[Statement], work: Work, most_compared: int | None, table: TableUse = "replace"
     ) -> float:
         session, executor, key = self._session, self._executor, self.view["key"]
         try:
             settings = session.view_settings(self.view["definition"], rebinds=False)
-            with for_its_query(session, self.view) if work == "query" else settings, executor.scope():
+            if work == "query":
+                settings = for_its_query(session, self.view, reads_files=table == "replace")
+            with settings, executor.scope():
                 if work != "query":
                     self._open_sources()
                 count = f"SELECT system.main.count(*) FROM {own(rows_table(self.view))}"
                 before = 0 if most_compared is None else session.light_rows(count)[0][0]
-                if may_refill and before <= _LARGEST_COMPARED_IF_PARKED:
-                    build = code["refill"]
-                    executor.keep_tables([code["remember"], *code["compare"]["statements"]])
-                elif session.prepared:
-                    session.prepared.forget()  # replacing a table changes the catalog
+                table = table if before <= _LARGEST_COMPARED_IF_PARKED else "replace"
+                build = code["refill"] if table == "refill" else build
+                self._plan_ahead(code, table)
                 is_needed = self._catalog.has_consumers(key) or (self._is_read and not self.spares_children)
                 compares = most_compared is not None and (is_needed or before <= most_compared)
                 if compares:
@@ -162,6 +166,18 @@ class Maintenance:
                 return seconds
         except duckdb.Error as error:
             raise StatementError(self.view, work, error) from error
+
+    def _plan_ahead(self, code: Code, table: TableUse) -> None:
+        """Replacing a table changes the catalog, which ends what is prepared."""
+        if not (prepared := self._session.prepared):
+            return
+        if table == "replace":
+            prepared.forget()
+            return
+        if table == "replace once":
+            prepared.renew()
+            self._session.expect(render(code["refill"][0]["sql"]) or "")
+        self._executor.keep_tables([code["remember"], *code["compare"]["statements"]])
 
     @property
     def _is_read(self) -> bool:

@@ -94,9 +94,9 @@ def rows_table(view: View) -> str:
 
 
 @contextmanager
-def for_its_query(session: Session, view: View) -> Iterator[None]:
+def for_its_query(session: Session, view: View, reads_files: bool = True) -> Iterator[None]:
     """Inside, the view's query can be run as it was written."""
-    with session.view_settings(view["definition"]), reading(session, view["outside"]):
+    with session.view_settings(view["definition"], reads_files=reads_files), reading(session, view["outside"]):
         yield
 
 

@@ -9,7 +9,7 @@ from ivmc.engines.duckdb.template import CANNOT_RETRY, condition
 from ivmc.errors import StartOverError
 from ivmc.runtime import cost
 from ivmc.runtime.attempts import Lessons
-from ivmc.runtime.maintain import Maintenance, OverrunError
+from ivmc.runtime.maintain import Maintenance, OverrunError, TableUse
 from ivmc.runtime.program import View, inputs
 from ivmc.runtime.progress import RefreshMode, Run
 from ivmc.runtime.sources import Sources
@@ -208,7 +208,7 @@ class Scheduler:
         self.catalog.states[work.view["key"]]["parked"] = reason
         self.catalog.costs[work.view["key"]].update({"wins": 0, "waited": 0})
         self.catalog.drop_state(work.view)
-        return self._recompute(work, was_parked=False)
+        return self._recompute(work, "replace once")
 
     def _rebuild(self, work: Maintenance, reason: str) -> Outcome:
         key = work.view["key"]
@@ -221,9 +221,9 @@ class Scheduler:
         self.catalog.states[key]["parked"] = ""
         return "full", reason
 
-    def _recompute(self, work: Maintenance, was_parked: bool) -> Outcome:
+    def _recompute(self, work: Maintenance, table: TableUse) -> Outcome:
         key = work.view["key"]
-        self.catalog.costs[key]["query"] = [work.recompute(self.catalog.code(key), was_parked), self._source_rows(key)]
+        self.catalog.costs[key]["query"] = [work.recompute(self.catalog.code(key), table), self._source_rows(key)]
         return "full", f"{self.catalog.states[key]['parked']}; it is parked, and recomputed by its query"
 
     def _parked(self, work: Maintenance) -> Outcome:
@@ -250,7 +250,7 @@ class Scheduler:
             needed = 1 if any(map(self._is_seldom_seen, inputs(view))) else 2
             if cost.steps_would_win(costs, self._workload(view, share)) and costs["wins"] >= needed:
                 return self._rebuild(work, "it was parked, and steps are expected to win again")
-        return self._recompute(work, was_parked=self.mode == "auto")
+        return self._recompute(work, "refill" if self.mode == "auto" else "replace")
 
     def _is_seldom_seen(self, source: str) -> bool:
         """Whether a glance at it sums up several refreshes."""

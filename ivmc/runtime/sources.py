@@ -22,7 +22,6 @@ from ivmc.runtime import cost
 from ivmc.runtime.catalog import Catalog
 from ivmc.runtime.drift import LARGE, DriftError
 from ivmc.runtime.failures import CaptureError, ViewsError
-from ivmc.runtime.program import inputs
 
 
 class Sources:
@@ -30,8 +29,7 @@ class Sources:
         self.catalog, self.session = catalog, catalog.session
         self.executor = Executor(self.session, self._rows_of if uses_prepared else None)
         if uses_prepared and self.session.prepared:
-            stepping = (view for key, view in catalog.views.items() if not catalog.states[key]["parked"])
-            is_large = any(self.size(key) >= LARGE for view in stepping for key in inputs(view))
+            is_large = any(self.size(key) >= LARGE for key in catalog.sources)
             self.session.prepared.begin_step(catalog.definitions, catalog.objects.temporary, is_large)
         self.batches: dict[str, list[Batch]] = {}
         self.seconds: defaultdict[str, float] = defaultdict(float)  # that capturing each has taken in this step

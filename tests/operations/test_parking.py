@@ -39,6 +39,15 @@ def test_a_small_view_keeps_its_table_and_reports_net_changes(db, steps_lose, ca
     assert db.refresh(mode="incremental")["totals"] == "incremental"
 
 
+def test_over_a_large_table_the_refresh_after_parking_is_prepared(db, steps_lose):
+    db.run("INSERT INTO t SELECT i % 3, i, 'n' FROM range(100000) r(i)")
+    db.create(totals=TOTALS)
+    for _ in range(2):
+        db.run("INSERT INTO t VALUES (1, 1, 'n')")
+        assert db.refresh() == {"totals": "full"}
+    assert not any(timing.sql.startswith("CREATE") for timing in db.results["totals"].profile)
+
+
 def test_a_retyped_column_reaches_a_parked_view(db, steps_lose):
     db.create("diff", totals=TOTALS)
     for change in ("UPDATE t SET v = v + 1", "UPDATE t SET v = v + 1", "ALTER TABLE t ALTER v TYPE DOUBLE USING v / 4"):

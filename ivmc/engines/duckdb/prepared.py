@@ -61,7 +61,7 @@ class Prepared:
         self._still = 0  # refreshes for which the catalog has held still
         self._restless = 0  # and those in a row before which it has changed, or may have
         self._is_eager = False
-        self._wanted: dict[Text, None] = {}
+        self._wanted: dict[Text, None] = {}  # by the running refresh
         self._wanted_tables: dict[str, tuple[Statement, Mapping[str, str]]] = {}
         self.tables: set[str] = set()  # those that the running step can use
         self.view_texts: dict[tuple[tuple[str, ...], int], str] = {}  # of plain views, by path and id
@@ -81,6 +81,12 @@ class Prepared:
         self._outdated += filter(None, self._names.values())
         self._names, self._wanted, self._wanted_tables, self._still = {}, {}, {}, 0
 
+    def renew(self) -> None:
+        """For a change to the catalog that will not recur: what this refresh uses is prepared again right after it."""
+        wanted, still = self._wanted, self._still
+        self.forget()
+        self._wanted, self._still, self._seal = wanted, still, None
+
     def begin_step(self, definitions: Hashable, temporary: Mapping[str, int], is_large: bool) -> None:
         """`temporary` has the id of each temporary table."""
         if definitions != self._definitions:
@@ -90,8 +96,7 @@ class Prepared:
 
     def statement(self, text: Text, arguments: Iterable[str]) -> str | None:
         """The EXECUTE for this text. If there is none yet, there may be at the next refresh."""
-        if text not in self._names:
-            self._wanted[text] = None
+        self._wanted[text] = None
         name, values = self._names.get(text), ", ".join(map(literal, arguments))
         return name and f"EXECUTE {name}{values and f'({values})'}"
 
@@ -111,11 +116,12 @@ class Prepared:
             self._deallocate(session)
             is_due = self._still >= (1 if self._is_eager else PATIENCE)
             has_new_tables = is_due and self._make_tables(session)
-            is_broken = has_new_tables or not self._still or (not is_due and self._wanted_tables)
+            is_broken = has_new_tables or not self._seal or not self._still or (not is_due and self._wanted_tables)
             if is_broken and (self._restless <= 1 or self._restless % _RESTLESS_PERIOD == 0):
                 self._renew_sentinel(session)
             if is_due:
-                self._prepare(session, [*(self._names if has_new_tables else ()), *self._wanted])
+                new = [text for text in self._wanted if text not in self._names]
+                self._prepare(session, [*(self._names if has_new_tables else ()), *new])
         self._wanted, self._wanted_tables, self.tables = {}, {}, set()
 
     def start_over(self, session: Runner) -> None:

@@ -267,16 +267,22 @@ class Session:
         """A schema and a name, made whole: DuckDB cannot resolve a schema that is called like a database."""
         return (self.database, *path) if len(path) == 2 else tuple(path)
 
-    def view_settings(self, definition: Definition, rebinds: bool = True) -> AbstractContextManager[None]:
+    def view_settings(
+        self, definition: Definition, rebinds: bool = True, reads_files: bool = True
+    ) -> AbstractContextManager[None]:
         """For running a view's statements; if `rebinds`, also its query as it was written."""
         kept = definition["settings"]
         if not rebinds:
             return self.settings({name: value for name, value in kept.items() if name not in PARSING})
         schemas = search_path(definition)
+        self._look_up(["search_path", *kept])
         path = ",".join(map(identifier, schemas)) if schemas != ["main"] or self.setting("search_path") else ""
         is_locked = self.setting("lock_configuration") == "true"
         folders = kept.get("file_search_path") or ("" if is_locked else definition["directory"])
-        return self.settings({**kept, "search_path": path, "file_search_path": folders})
+        wanted = {**kept, "search_path": path, "file_search_path": folders}
+        return self.settings(
+            {name: value for name, value in wanted.items() if reads_files or name != "file_search_path"}
+        )
 
     def _set(self, name: str, value: str) -> None:
         self.run(f"SET SESSION {name} = {literal(value)}")
