@@ -10,6 +10,7 @@ from ivmc.delta.rule import Description, Show
 from ivmc.delta.zset import ZSet
 from ivmc.ir import types
 from ivmc.ir.counted import QUANTILES, fractions, ignores_copies
+from ivmc.ir.frames import EVERY_ROW, SO_FAR
 from ivmc.ir.nodes import CountedGroupBy
 from ivmc.ir.scalars import (
     ONE,
@@ -93,11 +94,13 @@ class _Tally:
         return only_if(call(function, *args), self.counts)
 
     def _size(self) -> Column:
-        self.windows[self._total] = cast(over(self._of("sum", self.copies), self._keys), types.DOUBLE)
+        """In the order of the running count, so that the rows are sorted once."""
+        total = over(self._of("sum", self.copies), self._keys, [sort_key(self.value)], EVERY_ROW)
+        self.windows[self._total] = cast(total, types.DOUBLE)
         return self._total
 
     def _at(self, position: Scalar) -> Scalar:
-        running = over(self._of("sum", self.copies), self._keys, [sort_key(self.value)])
+        running = over(self._of("sum", self.copies), self._keys, [sort_key(self.value)], SO_FAR)
         self.windows[self._through] = cast(running, types.DOUBLE)
         return only_if(call("min", self.value), all_of([self.counts, op(self._through, ">", position)]))
 
