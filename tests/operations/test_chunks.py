@@ -4,6 +4,7 @@ import pytest
 
 import ivmc
 from ivmc.capture import chunks
+from ivmc.engines.duckdb.prepared import PATIENCE
 from tests.operations.database import Database
 
 GROUP, ROWS = 2048, 5 * 2048
@@ -316,3 +317,17 @@ def test_a_script_that_joins_the_table_asks_for_a_rebuild_only_after_a_breach(db
     assert "the promise about t was broken" in message and "Run the rebuild script" in message
     db.run(program.rebuild + program.refresh)
     db.check()
+
+
+@pytest.mark.parametrize("capture", MODES)
+def test_prepared_statements_keep_the_sums_of_new_changed_and_emptied_chunks(db, capture):
+    fill(db)
+    db.create(capture, a=SUMS)
+    for turn in range(3 + PATIENCE):
+        emptied = f"DELETE FROM t WHERE id // 256 = {2 * turn} OR id = {ROWS - turn};"
+        step(db, emptied + insert(ROWS + 300 * turn + 1, ROWS + 300 * (turn + 1)))
+    assert any("emptied AS" in timing.sql for timing in db.results["a"].profile)
+    counts = "SELECT rowid >> 8, count(*) FROM t GROUP BY ALL ORDER BY ALL"
+    assert db.run("SELECT _chunk, _rows FROM _ivmc.t$chunks ORDER BY ALL") == db.run(counts)
+    assert db.refresh(mode="incremental") == {"a": "skipped"}
+    assert not any("$moved" in timing.sql for timing in db.results["a"].profile) or capture in PROMISES

@@ -146,3 +146,24 @@ def test_sampling_copes_with_infinite_times_and_a_column_named_rowid(db, columns
     db.create(seen="SELECT who, max(ts) AS ts FROM e WHERE kind < 8 GROUP BY who", day=LATEST["last_day"])
     db.run(REMOVALS[2])
     assert set(db.refresh(mode="incremental").values()) == {"incremental"}
+
+
+def test_a_window_over_few_groups_reads_its_whole_state(db):
+    db.run(f"CREATE TABLE e AS {events()}")
+    query = "SELECT ts::DATE AS date, sum(sum(amount)) OVER (ORDER BY ts::DATE) AS to_date FROM e GROUP BY ts::DATE"
+    db.create(to_date=query)
+    for change in (f"INSERT INTO e {events(ROWS, 5000)}", "DELETE FROM e WHERE ts::DATE = '2025-01-09' OR ts IS NULL"):
+        db.run(change)
+        assert db.refresh(mode="incremental") == {"to_date": "incremental"}
+        assert not any("_spans" in timing.sql for timing in db.results["to_date"].profile)
+
+
+@pytest.mark.parametrize(
+    "key", ["id", "ts", "day", "ts::TIMESTAMPTZ", "day - 800000", "id / 7", "id * 0.01", "'it''s, [' || (1000000 + id)"]
+)
+def test_the_bounds_of_a_lookup_keep_their_values_when_prepared(db, key):
+    db.run(f"CREATE TABLE e AS SELECT *, {key} AS k FROM ({events()})")
+    db.create(balance="SELECT id, sum(amount) OVER (PARTITION BY kind ORDER BY k) AS balance FROM e")
+    for turn in range(4):
+        db.run(f"UPDATE e SET amount = amount + 1 WHERE id = {ROWS - 50 * turn - 1}")
+        assert db.refresh(mode="incremental") == {"balance": "incremental"}
