@@ -29,6 +29,7 @@ events.add_argument("--rows", type=int, nargs="+", default=[10_000_000], help="t
 views = parser.add_argument_group("everyday")
 views.add_argument("--source", choices=shop.SOURCES, default="keyless")
 views.add_argument("--views", nargs="+", choices=shop.QUERIES, default=list(shop.QUERIES), metavar="VIEW")
+views.add_argument("--new", type=int, help="the number of new events in a round, in place of --percent")
 views.add_argument("--together", action="store_true", help="all the views in one database and one refresh")
 views.add_argument("--grown", action="store_true", help="create the views before the data arrives")
 arguments = parser.parse_args()

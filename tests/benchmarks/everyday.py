@@ -20,13 +20,17 @@ def everyday(args):
             found = [timings(shop, names, args) for names in groups]
         ratios = [whole / step for step, whole in found]
         print(
-            f"{args.source}, {rows:,} rows, {args.percent:g}%: "
+            f"{args.source}, {rows:,} rows, {_new_events(rows, args):,} new: "
             f"mean {geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
         )
         for curve, times in zip(curves.values(), zip(*found, strict=True), strict=True):
             curve.append(1e3 * geometric_mean(times))
     if args.chart:
         chart.draw(args.chart, curves, {rows: f"{rows:,}" for rows in sizes}, f"events ({args.source})", " ms")
+
+
+def _new_events(rows, args):
+    return args.new or max(10, int(rows * args.percent / 100))
 
 
 def timings(shop, names, args):
@@ -42,7 +46,7 @@ def timings(shop, names, args):
         con.execute("CHECKPOINT")
         rounds = []
         for turn in range(1, args.rounds + 1):
-            shop.change([con, plain], max(10, int(shop.rows * args.percent / 100)), turn)
+            shop.change([con, plain], _new_events(shop.rows, args), turn)
             rounds.append((seconds(ivmc.refresh, con), seconds(plain.execute, baseline)))
             for name in names:
                 assert digest(con, name) == digest(plain, name), f"{name} is wrong after round {turn}"
@@ -70,7 +74,7 @@ def commits(args):
 
 
 def _after_commits(shop, name, args):
-    count, found = max(10, int(shop.rows * args.percent / 100)), defaultdict(list)
+    count, found = _new_events(shop.rows, args), defaultdict(list)
     with shop.databases() as both:
         con, plain = both
         ivmc.create(con, f"{shop.lake.definition} CREATE MATERIALIZED VIEW {name} AS {QUERIES[name]}")
