@@ -20,15 +20,15 @@ from ivmc.engines.duckdb.quoting import literal, own
 from ivmc.engines.duckdb.template import Statement, plain
 
 CHUNK_BITS = 13
-HEAD = -1  # stands for all the chunks before the recent ones, which are first summed up as one
+MANY = -1  # in place of a chunk: a run of them that is summed up as one, such as all before the recent ones
 UNCOMMITTED = 2**40  # from this chunk on lie the rows that the open transaction has inserted
 
 _RECENT = 16  # chunks; most corrections are to the latest rows
 _FEW_CHUNKS = 80  # a second statement would cost more than summing each of these
 _MOST_SPANS = 8  # ranges of rowids in one condition
 _FEW_ROWS = 200_000  # so many are always compared
-_FEW_KEYS = 50  # DuckDB skips blocks by each of so many keys of a join
-_FEW_PAIRS = 50_000  # of chunks
+_FEW_KEYS = 50  # changed rows; DuckDB skips blocks by each of so many keys of a join, and needs no ranges
+_FEW_CHUNK_PAIRS = 50_000  # changed chunks times stored ones; trying so many is cheaper than planning a join
 _SECONDS_PER_COMPARED, _SECONDS_PER_CHANGED = 120e-9, 300e-9
 
 
@@ -128,7 +128,7 @@ FROM (SELECT *, 1 AS _sign FROM (
         return f"({rows}) AS r", f"{self.chunks} WHERE {' AND '.join(f'_chunk {test} {chunk}' for test, chunk in ends)}"
 
     def _as_one(self, name: str, first: object, end: object) -> tuple[str, str]:
-        """Queries that sum up many chunks as HEAD: from the table, and from what is stored.
+        """Queries that sum up many chunks as MANY: from the table, and from what is stored.
 
         A count alone would miss the rows that a checkpoint moves between those chunks, so their chunks are added up.
         """
@@ -137,8 +137,8 @@ FROM (SELECT *, 1 AS _sign FROM (
         if not self.sums()[name]:
             now, stored = total(f"r._row >> {CHUNK_BITS}"), total("_chunk * _rows")
         return (
-            f"SELECT {HEAD}, system.main.count(*), {now} FROM {rows}",
-            f"SELECT {HEAD}, CAST(system.main.sum(_rows) AS BIGINT), {stored} FROM {chunks}",
+            f"SELECT {MANY}, system.main.count(*), {now} FROM {rows}",
+            f"SELECT {MANY}, CAST(system.main.sum(_rows) AS BIGINT), {stored} FROM {chunks}",
         )
 
     def audit(self, run: Executor, first: int, end: int) -> list[int]:
@@ -161,9 +161,9 @@ FROM (SELECT *, 1 AS _sign FROM (
         query = self.differing(self.scanned, first, with_head=first > 0)
         found = self._differences(run, query, "the recent chunks that differ, and whether any other does")
         self.offset["seconds"] = round(min(time.perf_counter() - start, 1.5 * self.offset.get("seconds", 1e9)), 5)
-        if any(one.chunk == HEAD for one in found):
+        if any(one.chunk == MANY for one in found):
             older = self._differences(run, self.differing(self.scanned, 0, first), "the older chunks that differ")
-            found = [*older, *(one for one in found if one.chunk != HEAD)]
+            found = [*older, *(one for one in found if one.chunk != MANY)]
         chunks = [one.chunk for one in found if one.chunk < UNCOMMITTED]
         self.offset["last"] = max([self.offset["last"], *chunks])
         self.offset["hot"] = min(chunks, default=self.offset["last"]) if len(chunks) > _RECENT else self.offset["last"]
@@ -198,7 +198,7 @@ WHERE n._hash IS DISTINCT FROM o._hash"""
         return f"{self._side(moved, 'n', '1 AS _weight')}\nUNION ALL {self._side(moved, 'o', '-1')}"
 
     def record(self, where: str, name: str = "moved") -> list[Statement]:
-        """Log what `compare` has found, and bring the copy up to date."""
+        """Log what `compare` has found, and bring the copy up to date. `where` narrows the search of the copy."""
         moved, copy = self._scratch(name), self.tables[0]
         replaced = f"{where.format('_row')} AND _row IN (SELECT _row FROM {moved} WHERE _old IS NOT NULL)"
         return [
@@ -209,8 +209,8 @@ WHERE n._hash IS DISTINCT FROM o._hash"""
             ),
         ]
 
-    def resum(self, name: str = "moved", are_few: bool = False) -> Statement:
-        """Bring the sums up to date. If the chunks `are_few`, it can be prepared, and then pairs each with all."""
+    def update_sums(self, name: str = "moved", are_few: bool = False) -> Statement:
+        """If the chunks `are_few`, it may run without the optimizer, which tries each with every stored chunk."""
         moved, chunks, purpose = self._scratch(name), self.chunks, self._purpose("and the checksums")
         changes = self._summed(f"({self._signed(moved)})", "system.main.sum(r._weight)")
         sums = ", ".join(f"{name} = system.main.xor(c.{name}, d.{name})" for name in self.sums())
@@ -246,7 +246,7 @@ INSERT INTO {chunks} SELECT * EXCLUDE (_left) FROM d WHERE _left IS NULL"""
                     return self._give_up(run, found, f"{changed:,} rows of {self.label} changed")
                 self.examine(run)
                 run.run_all(self.record(where if changed > _FEW_KEYS else "true"))
-                run.run(self.resum(are_few=len(chunks) * self.offset["last"] <= _FEW_PAIRS))
+                run.run(self.update_sums(are_few=len(chunks) * self.offset["last"] <= _FEW_CHUNK_PAIRS))
         return Found()
 
     def examine(self, run: Executor) -> None:
@@ -299,7 +299,7 @@ WHEN NOT MATCHED THEN INSERT (_chunk, _rows, {self.scanned}) VALUES (d._chunk, d
             self.compare(where, name),
             *examine,
             *self.record(where, name),
-            self.resum(name),
+            self.update_sums(name),
         ]
 
     # For people

@@ -253,7 +253,7 @@ def _reach(window: Scalar) -> Reach:
 
 
 def _since_the_first_change(window: Scalar) -> Scalar:
-    """An aggregate leaves out the rows before it. Anything else needs a partition, and so a sort, of its own."""
+    """An aggregate filters out the rows before the first change. A rank needs a partition, and a sort, of its own."""
     function, partition, order, *frame = window.args
     if function_of(window).function in (*RANKS, "rank_dense", "last_value"):
         return over(function, (*partition.args, _FOLLOWS), order.args, *frame)

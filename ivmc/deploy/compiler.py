@@ -72,6 +72,7 @@ class Compiler:
             functions=sorted(meaning.references.functions),
             temporary=meaning.references.temporary,
             outside=meaning.outside,
+            loose_paths=meaning.loose_paths,
             output=meaning.output,
             reason=str(meaning.refusal or ""),
             is_fallback=is_fallback,
@@ -143,10 +144,12 @@ class Compiler:
     def _recompute(self, meaning: Meaning) -> list[Statement]:
         """The statement that replaces the table of its rows, and then those that refill it.
 
-        They use the query as its author wrote it, unless the view's order needs columns that this does not return.
+        They use the query as its author wrote it, unless the view's order needs columns that this does not return, or
+        the working directory would matter to it.
         """
         plan, query = meaning.plan, meaning.query
-        if plan and (len(meaning.stored) > plan.width or any(map(_shows_file_names, graph.nodes(plan.root)))):
+        shows_file_names = plan and any(map(_shows_file_names, graph.nodes(plan.root)))
+        if plan and (len(meaning.stored) > plan.width or shows_file_names or meaning.loose_paths):
             query = self._lowered(replace(plan, width=len(meaning.stored), order=()))
         table, header = meaning.output["source"]["path"][-1], ", ".join(quote(column.name) for column in meaning.stored)
         purpose = f"{label(meaning.path)}: {_RERUN}"

@@ -43,6 +43,7 @@ class Meaning:
     definition: Definition
     columns: list[tuple[str, str]]
     query: str  # with its relative paths made absolute
+    loose_paths: list[str]  # the relative ones that it still reads, as through a plain view
     references: References
     outside: scans.Outside
     fingerprint: str
@@ -95,7 +96,9 @@ def bind(
                 plan, refusal = None, error
             except RecursionError:
                 plan, refusal = None, NoRuleError(TOO_DEEP)
-            anchored = resolver.anchored_query(query, but_for={scan["function"] for scan in lakes.values()})
+            served = {scan["function"] for scan in lakes.values()}
+            anchored = resolver.anchored_query(query, but_for=served)
+            paths = resolver.loose_paths(query, found.queries, but_for=served)
     if definition["options"].get("refresh") == "full" and not isinstance(refusal, UnrepeatableError):
         plan, refusal = None, NoRuleError("it is defined WITH (refresh = 'full')")
     # Any text in the table of a recomputed view may be collated.
@@ -104,7 +107,9 @@ def bind(
     registrations = [binder.registration(name) for name in sorted(found.functions)]
     fingerprint = digest([text if plan else (query, found.definitions), columns, settings, scanned, registrations], 32)
     stored = plan.root.columns if plan else tuple(loose)
-    return Meaning(key, definition, columns, anchored, found, outside, fingerprint, plan, refusal, passes, stored)
+    return Meaning(
+        key, definition, columns, anchored, paths, found, outside, fingerprint, plan, refusal, passes, stored
+    )
 
 
 def _lake_source(scan: scans.Scan) -> Source:

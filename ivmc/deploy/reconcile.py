@@ -283,6 +283,7 @@ class Reconciler:
             view.update(
                 {"parents": draft.view["parents"], "revision": draft.view["revision"], "reason": draft.view["reason"]}
             )
+            view["loose_paths"] = meaning.loose_paths
             code.update({"query": meaning.query, "recompute": draft.code["recompute"], "refill": draft.code["refill"]})
             catalog.put_view(view, code)
             catalog.states[key]["recheck"] = ""

@@ -13,6 +13,7 @@ from ivmc.engines.duckdb.session import Session
 from ivmc.errors import AbortedError, BusyError, Error
 from ivmc.inspect.status import Backlog
 from ivmc.runtime.catalog import Catalog, parents_first
+from ivmc.runtime.drift import require_its_own_files
 from ivmc.runtime.program import View, for_its_query, inputs
 from ivmc.runtime.refresh import Repair, logger, refresh
 from ivmc.runtime.selection import Request
@@ -104,6 +105,7 @@ def _compare(catalog: Catalog, key: str) -> Verified:
     definition, label = view["definition"], view["label"]
     if not catalog.is_exposed(view):
         raise Error("it was dropped or replaced outside ivmc; run `ivmc create` on its definition again")
+    require_its_own_files(view)
     stored = qualified((session.database, definition["schema"], definition["name"]))
     renamed = f"({', '.join(map(identifier, definition['columns']))})" if definition["columns"] else ""
     with for_its_query(session, view), session.forgiving():

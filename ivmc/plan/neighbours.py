@@ -54,7 +54,8 @@ def storage_order(
 
 def near(node: Window, changes: ZSet, around: Neighbourhood, step: Step, estimates: Estimates) -> ZSet:
     """The changes are summed up as spans of their keys. A change whose key is NULL has a span without ends."""
-    if estimates.is_large(node) and estimates.rows(node) < _LONG:  # finding fewer would cost more than it saves
+    # A large table may give few rows, such as one a day. Sorting them all is cheaper than finding the neighbours.
+    if estimates.is_large(node) and estimates.rows(node) < _LONG:
         return step.state(node, with_handles=True).if_any(changes)
     key, keys = around.key, {column: column.twin("changed_") for column in node.keys}
     changes, groups = changes.select(dict.fromkeys([*node.keys, key])).unweighted(), list(node.keys)

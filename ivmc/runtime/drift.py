@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -76,6 +77,7 @@ def changed_columns(catalog: Catalog, view: View) -> str:
     """A recomputed view has no sources to watch, so its columns are compared instead."""
     if view["strategy"] != "recompute":
         return ""
+    require_its_own_files(view)
     session, query = catalog.session, named_query(view, catalog.code(view["key"]))
     try:
         with for_its_query(session, view), session.forgiving():
@@ -85,6 +87,18 @@ def changed_columns(catalog: Catalog, view: View) -> str:
     except duckdb.Error as error:
         raise StatementError(view, "query", error) from error
     return "" if found == view["columns"] else "its columns changed"
+
+
+def require_its_own_files(view: View) -> None:
+    """Before its query is run as it was written: a file in the working directory would take the place of the view's."""
+    directory = view["definition"]["directory"]
+    for path in filter(os.path.exists, view.get("loose_paths", ())):
+        if os.path.realpath(path) != os.path.realpath(os.path.join(directory, path)):
+            raise ViewsError(
+                f"{view['label']} reads {path} in {directory}, but DuckDB would take the one in the working directory. "
+                "Run ivmc in another directory, or make the path absolute in the plain view or macro that has it",
+                [view["key"]],
+            )
 
 
 def outgrown(catalog: Catalog, view: View) -> str:

@@ -13,6 +13,7 @@ import duckdb
 
 from ivmc.engines.duckdb.quoting import own
 from ivmc.engines.duckdb.template import HAS_READ_ROWS, VARIABLE_CURSOR, Statement, render
+from ivmc.runtime.drift import require_its_own_files
 from ivmc.runtime.failures import StatementError, Work
 from ivmc.runtime.program import Code, Delta, View, for_its_query, inputs, rows_table
 from ivmc.runtime.progress import RefreshMode, Run
@@ -123,6 +124,8 @@ class Maintenance:
     def rebuild(self, code: Code, has_rows: bool = True) -> float:
         """Returns the seconds of building. `has_rows` says whether there is an earlier result to compare with."""
         work: Work = "query" if self.view["strategy"] == "recompute" else "rebuild"
+        if work == "query":
+            require_its_own_files(self.view)
         for name, copy in code["copies"].items():
             self._catalog.source_states[copy["source"]]["copies"][name] = self._catalog.step
         build = [*(statement for copy in code["copies"].values() for statement in copy["build"]), *code["build"]]
@@ -175,7 +178,7 @@ class Maintenance:
             prepared.forget()
             return
         if table == "replace once":
-            prepared.renew()
+            prepared.prepare_again()
             self._session.expect(render(code["refill"][0]["sql"]) or "")
         self._executor.keep_tables([code["remember"], *code["compare"]["statements"]])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from ivmc.engines.duckdb.quoting import identifier
 from ivmc.engines.duckdb.session import Session
@@ -34,6 +34,7 @@ class View(TypedDict):
     functions: list[str]  # the Python functions that it calls
     temporary: list[str]  # the tables and views that it reads, and that go with their connection
     outside: Outside
+    loose_paths: NotRequired[list[str]]  # relative paths that its query reads but does not spell out
     output: Input  # itself, as a source. Its fields are the view's columns, then its hidden sort keys
     reason: str  # why it is recomputed
     is_fallback: bool  # it is recomputed because its incremental plan failed on the data

@@ -182,6 +182,31 @@ def test_relative_paths_in_plain_views_and_recomputed_views(db):
     db.check()
 
 
+@pytest.mark.parametrize("rows", ["landed", "in_a_macro()", "given('a.csv')", "passed_on()", "read_csv('a' || '.csv')"])
+def test_a_namesake_in_the_working_directory_is_never_read(db, rows, monkeypatch):
+    monkeypatch.setattr("ivmc.runtime.cost.step_loses", lambda *_: "it is slow")
+    monkeypatch.setattr("ivmc.runtime.cost.rebuild_will_do", lambda *_: False)
+    Path("a.csv").write_text("k,w\n1,10\n")
+    db.run("DELETE FROM t; CREATE VIEW landed AS FROM 'a.csv'; CREATE MACRO given(path) AS TABLE FROM read_csv(path)")
+    db.run("CREATE MACRO in_a_macro() AS TABLE FROM 'a.csv'; CREATE MACRO passed_on() AS TABLE FROM given('a.csv')")
+    query = f"SELECT k, w FROM t JOIN {rows} USING (k)"
+    db.create(parked=query, rerun=f"{query} WHERE random() < 2")
+    db.run("INSERT INTO t VALUES (1, 1, 'a')")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    Path("a.csv").write_text("k,w\n1,999\n")
+    assert "it is parked" in ivmc.refresh(db.con, "parked")[0].reason
+    assert db.run("FROM parked") == [(1, 10)]
+    if "'a.csv'" not in rows:
+        with pytest.raises(ivmc.Error, match=r"rerun reads a\.csv in .* working directory"):
+            ivmc.refresh(db.con, "rerun")
+        assert "working directory" in ivmc.verify(db.con, "parked")[0].reason
+        Path("a.csv").unlink()
+    ivmc.refresh(db.con)
+    assert db.run("FROM rerun") == [(1, 10)]
+    assert ivmc.verify(db.con, "parked")[0].ok
+
+
 def test_a_folder_whose_name_looks_like_a_glob(db):
     Path("[2024] data").mkdir()
     os.chdir("[2024] data")

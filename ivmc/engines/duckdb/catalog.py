@@ -45,7 +45,7 @@ _PLAIN_VIEWS = f"""
 # By the word for them in messages. Each query gives a name, and a text that changes with its definition.
 DEFINITIONS = {"macro": _MACROS, "view": _PLAIN_VIEWS, "type": _TYPES}
 
-# Its argument gives the text of a view. Printing those of DuckDB's own views takes longer than all the rest.
+# The placeholder is for the text of a view. Printing those of DuckDB's own views takes longer than all the rest.
 _OBJECTS = """
     SELECT 'table', database_name, schema_name, table_name, sql, index_count, estimated_size, table_oid
     FROM duckdb_tables()

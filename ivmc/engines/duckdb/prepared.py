@@ -81,7 +81,7 @@ class Prepared:
         self._outdated += filter(None, self._names.values())
         self._names, self._wanted, self._wanted_tables, self._still = {}, {}, {}, 0
 
-    def renew(self) -> None:
+    def prepare_again(self) -> None:
         """For a change to the catalog that will not recur: what this refresh uses is prepared again right after it."""
         wanted, still = self._wanted, self._still
         self.forget()

@@ -270,7 +270,10 @@ class Session:
     def view_settings(
         self, definition: Definition, rebinds: bool = True, reads_files: bool = True
     ) -> AbstractContextManager[None]:
-        """For running a view's statements; if `rebinds`, also its query as it was written."""
+        """For running a view's statements; if `rebinds`, also its query as it was written.
+
+        Only a query that `reads_files` needs the view's directory.
+        """
         kept = definition["settings"]
         if not rebinds:
             return self.settings({name: value for name, value in kept.items() if name not in PARSING})

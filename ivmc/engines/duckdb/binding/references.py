@@ -33,6 +33,7 @@ class References:
     # The paths that each function is given. An empty one stands for a call with options, or with a computed path.
     lake_scans: dict[str, set[str]] = field(default_factory=dict)
     urls: set[str] = field(default_factory=set)
+    queries: set[str] = field(default_factory=set)  # its own text, and those of the plain views and macros
     is_complete: bool = True  # false if some query could not be searched
     unstable: NoRuleError | None = None  # why the bound plan would not stay true
 
@@ -84,6 +85,7 @@ class _Search:
             self.found.unstable = self.found.unstable or NoRuleError("it nests too deeply, or cannot be parsed alone")
             self.found.is_complete = False
             self._guess(text)
+        self.found.queries.add(text)
         for path in names_in(tree):
             for name in self.relations.find(path, scope):
                 self._relation(name, scope)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -141,15 +141,27 @@ class Resolver:
 
         Those that it gives to the functions in `but_for` stay.
         """
-        paths = list(_written_paths(self.binder, query, tuple(name for name in _READERS if name not in but_for)))
-        for call in subtrees(self.binder.parse(query)):
-            if call.get("function_name", "").lower() in self.binder.functions.macros:
-                paths += (found for found in _strings(call.get("arguments")) if found.text in self._met)
         text = query.encode()  # locations count bytes
-        for path, start, length, alias in sorted(set(paths), key=lambda found: -found.start):
+        for path, start, length, alias in sorted(self._paths_in(query, but_for), key=lambda found: -found.start):
             if (absolute := self._anchor(path)) != path:
                 text = text[:start] + (literal(absolute) + alias).encode() + text[start + length :]
         return text.decode()
+
+    def loose_paths(self, query: str, others: Iterable[str], but_for: Container[str]) -> list[str]:
+        """The relative paths that `anchored_query` leaves: those that are computed, or written in `others`.
+
+        DuckDB looks for them in the working directory before `file_search_path`, which it does not do for a glob.
+        """
+        paths = self._met - {found.text for found in self._paths_in(query, but_for)}
+        paths |= {found.text for other in others if other != query for found in self._paths_in(other, but_for)}
+        return sorted(path for path in paths if not glob.has_magic(path) and self._anchor(path) != path)
+
+    def _paths_in(self, query: str, but_for: Container[str]) -> set[_Written]:
+        paths = set(_written_paths(self.binder, query, tuple(name for name in _READERS if name not in but_for)))
+        for call in subtrees(self.binder.parse(query)):
+            if call.get("function_name", "").lower() in self.binder.functions.macros:
+                paths |= {found for found in _strings(call.get("arguments")) if found.text in self._met}
+        return paths
 
     def _constant(self, tree: Tree) -> Scalar:
         (value,) = self.expressions.resolve([self.expressions.read(tree, {})])
