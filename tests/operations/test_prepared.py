@@ -4,6 +4,8 @@ import pytest
 
 import ivmc
 from ivmc.engines.duckdb.prepared import PATIENCE
+from ivmc.engines.duckdb.session import Session
+from ivmc.engines.duckdb.template import plain
 from tests.operations.database import TOTALS
 
 
@@ -103,3 +105,20 @@ def test_a_merge_of_many_groups_stays_a_merge(db):
             db.run(f"INSERT INTO t SELECT i, 1, 'x' FROM range({changed}) r(i)")
             db.refresh(mode="incremental")
         assert any(timing.sql.startswith("MERGE") for timing in db.results["a"].profile) == is_merge
+
+
+def test_a_statement_that_is_prepared_at_the_second_try_has_a_name_of_its_own(db):
+    """The first is refused until its table is made. That happens when the second is first wanted."""
+    db.create(totals=TOTALS)
+    first, second = "SELECT count(*) FROM temp._ivmc_late", "VALUES (7)"
+    table = {**plain("SELECT 1 AS x"), "makes": "_ivmc_late"}
+    session = Session(db.con)
+    for turn in range(2 + PATIENCE):
+        with session.preparing():
+            session.expect(first)
+            if turn > PATIENCE:
+                session.prepared.keep_tables([table], {})
+                session.expect(second)
+    with session.preparing():
+        assert session.expect(first) and session.expect(second)
+        assert (session.light_rows(first), session.light_rows(second)) == ([(0,)], [(7,)])

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
@@ -54,6 +54,7 @@ class Prepared:
 
     def __init__(self) -> None:
         self._names: dict[Text, str | None] = {}  # None if it cannot be prepared
+        self._numbers = count()  # no name is given twice
         self._outdated: list[str] = []
         self._oids: dict[str, int] = {}  # of the scratch tables that stay
         self._definitions: Hashable = None  # of the views that they were made for
@@ -147,7 +148,7 @@ class Prepared:
         for settings, group in groupby(sorted(texts), key=lambda text: text.settings):
             with session.settings({**dict(settings), "enable_optimizer": "false"}):
                 for text in group:
-                    name = self._names.get(text) or f"_ivmc_{len(self._names)}"
+                    name = self._names.get(text) or f"_ivmc_{next(self._numbers)}"
                     self._names[text] = None
                     with suppress(duckdb.Error):
                         session.run_once(f"PREPARE {name} AS {text.sql}")
