@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from unittest.mock import patch
 
 import duckdb
 import pytest
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 import ivmc
+from ivmc.engines.duckdb import prepared
 from tests.lifecycle.drift import SUFFIXES, Style, styles
 from tests.lifecycle.world import (
     CAPTURES,
@@ -306,6 +308,14 @@ class Lifecycle(RuleBasedStateMachine):
     def park(self, verdict):
         self._touch_every_source()
         self._refresh((), "auto", verdict)
+
+    @rule(writes=writes, verdicts=st.lists(st.sampled_from(VERDICTS), min_size=2, max_size=2))
+    def keep_refreshing(self, writes, verdicts):
+        """Long enough for statements to be prepared under one verdict, and then used under another."""
+        with patch.object(prepared, "PATIENCE", 1):
+            for verdict in sorted(verdicts * 3, key=verdicts.index):
+                self.write(writes)
+                self._refresh((), "auto", verdict)
 
     def _read(self, name: str, who: str) -> None:
         consumer, out = self.consumers.setdefault((name, who), Consumer()), io.BytesIO()
