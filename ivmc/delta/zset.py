@@ -201,8 +201,10 @@ class ZSet:
         return replace(ZSet.of(self, self.values), net=self.net, phantoms=self.phantoms)
 
     def _open(self) -> ZSet:
-        large = any(size(value) > _LARGEST_INLINED for value in self.values.values())
-        return self.nested() if self.closed or large or not self.first else self
+        if self.closed or not self.first:
+            return self.nested()
+        apart = any(size(value) > _LARGEST_INLINED or calls_error(value) for value in self.values.values())
+        return self.nested() if apart else self
 
     def _resolve(self, scalar: Scalar) -> Scalar:
         return substitute(scalar, {WEIGHT: ONE, **self.values})
@@ -390,7 +392,7 @@ class ZSet:
         return self.group(self.columns, keep(self.columns)) if self.columns else self.unweighted().top((), 1)
 
     def window(self, calls: Mapping[Column, Scalar], *qualify: Scalar) -> ZSet:
-        rows = (self.nested() if any(map(calls_error, self.values.values())) else self._open()).extend(calls)
+        rows = self._open().extend(calls)
         return replace(rows, qualify=rows._resolve_all(qualify), closed=True, net=False)
 
     def sort(self, order: Iterable[Scalar]) -> ZSet:

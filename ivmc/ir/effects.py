@@ -25,6 +25,11 @@ def calls_error(scalar: Scalar) -> bool:
     return any(isinstance(part, Call) and part.function == "error" for part in walk(scalar))
 
 
+def tries_error(scalar: Scalar) -> bool:
+    """Whether inlining has put `error()` under TRY."""
+    return any(is_op(part, "TRY") and calls_error(part) for part in walk(scalar))
+
+
 def parses_text(scalar: Scalar) -> bool:
     """Whether this casts a column of text, which usually succeeds only on the rows that the query picked."""
     operands = (part.args[0] for part in walk(scalar) if isinstance(part, Cast) and not (part.total or part.or_null))

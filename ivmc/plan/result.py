@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ivmc.ir.effects import tries_error
 from ivmc.ir.nodes import Aggregate, Node, OrderedWindow, Project, Store
 from ivmc.ir.scalars import Column, Scalar, keep, size, substitute
 
@@ -14,8 +15,10 @@ def store_result(root: Node) -> tuple[Node, dict[Column, Column]]:
     """A stateful node, and for each column of `root`, the column of that node that holds it."""
     node, outputs = root, keep(root.columns)
     while isinstance(node, Project) and all(size(value) <= _LARGEST_INLINED for value in outputs.values()):
-        outputs = {column: substitute(value, node.outputs) for column, value in outputs.items()}
-        node = node.input
+        inlined = {column: substitute(value, node.outputs) for column, value in outputs.items()}
+        if any(map(tries_error, inlined.values())):
+            break
+        node, outputs = node.input, inlined
     held: dict[Column, Column] = {}
     computed: dict[Column, Scalar] = {}
     for column, value in outputs.items():

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ivmc.errors import NoRuleError
 from ivmc.ir import graph, types
-from ivmc.ir.effects import is_fragile
+from ivmc.ir.effects import is_fragile, tries_error
 from ivmc.ir.identity import is_respellable
 from ivmc.ir.nodes import Filter, Fixpoint, Generate, GroupBy, Join, Node, Project, Unnest, Window, extend, where
 from ivmc.ir.properties import equalities, matches_once, reads_leaf
@@ -52,7 +52,7 @@ def _lift(join: SqlJoin, domain: Domain, arguments: dict[Column, Scalar]) -> Nod
             tests += rows.conditions
         rows = rows.input
     uses = [child for child in rows.inputs if reads_leaf(child, domain)]
-    if not isinstance(rows, Join) or len(uses) != 1:
+    if not isinstance(rows, Join) or len(uses) != 1 or any(map(tries_error, tests)):
         return None
     [use], tests = uses, [*tests, *rows.conditions]
     others = tuple(child for child in rows.inputs if child is not use)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ivmc.ir import graph
-from ivmc.ir.effects import is_fragile, rejects
+from ivmc.ir.effects import is_fragile, rejects, tries_error
 from ivmc.ir.identity import spelling
 from ivmc.ir.nodes import (
     ONE_ROW,
@@ -162,4 +162,5 @@ def _is_inner(node: Node) -> bool:
 
 
 def _inlines_well(condition: Scalar, inlined: Scalar) -> bool:
-    return size(inlined) <= max(_LARGEST_INLINED, size(condition)) and is_fragile(inlined) == is_fragile(condition)
+    is_small = size(inlined) <= max(_LARGEST_INLINED, size(condition))
+    return is_small and is_fragile(inlined) == is_fragile(condition) and not tries_error(inlined)
