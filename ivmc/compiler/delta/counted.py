@@ -61,6 +61,7 @@ class CountedGroupByRule(KeyedRule[CountedGroupBy]):
             tally = tallies.setdefault((value, condition), _Tally(node, value, condition))
             outputs[column] = cast(tally.result(column, measure), column.type)
         windows = {column: value for tally in tallies.values() for column, value in tally.windows.items()}
+        rows = rows.expand()
         return (rows.window(windows) if windows else rows).group(node.keys, outputs)
 
     def describe(self, show: Show) -> Description:

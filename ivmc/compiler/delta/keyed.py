@@ -6,11 +6,10 @@ This serves every such operator that has no algebraic rule.
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from typing import TypeVar
 
 from ivmc.compiler.delta.probe import Probe
-from ivmc.compiler.delta.rule import Description, Show, StatefulRule
+from ivmc.compiler.delta.rule import Description, GroupwiseRule, Show
 from ivmc.compiler.delta.zset import ZSet, union
 from ivmc.compiler.ir.nodes import CountedGroupBy, GroupBy, Window
 from ivmc.compiler.ir.scalars import keep
@@ -18,22 +17,15 @@ from ivmc.compiler.ir.scalars import keep
 K = TypeVar("K", GroupBy, CountedGroupBy, Window)
 
 
-class KeyedRule(StatefulRule[K]):
+class KeyedRule(GroupwiseRule[K]):
     name: str
-
-    @abstractmethod
-    def evaluate(self, rows: ZSet) -> ZSet:
-        """Apply the operator to a bag of rows."""
-
-    def compute(self) -> ZSet:
-        return self.evaluate(self.step.contents(self.node.input).expand())
 
     def delta(self) -> ZSet:
         step, node = self.step, self.node
         changes = step.delta(node.input).consolidate().select(node.keys)
         touched = step.materialize(changes.distinct(), "touched", f"{self.name}: the keys that the changes touch")
         probe = Probe.sharing(touched, node.input, node.keys, node.input)
-        new, old = self.evaluate(step.matching(node.input, probe).expand()), step.matching(node, probe)
+        new, old = self.evaluate(step.matching(node.input, probe)), step.matching(node, probe)
         if not probe:
             new, old = new.if_any(touched), old.if_any(touched)
         return self.store(union(new, old.negate()), self.name, "recompute them, less what was stored")
@@ -48,7 +40,7 @@ class GroupByRule(KeyedRule[GroupBy]):
     name, noun = "Aggregate", "groups"
 
     def evaluate(self, rows: ZSet) -> ZSet:
-        return rows.group(self.node.keys, {**keep(self.node.keys), **self.node.measures})
+        return rows.expand().group(self.node.keys, {**keep(self.node.keys), **self.node.measures})
 
     def describe(self, show: Show) -> Description:
         return self._describe(f"Aggregate {show(self.node.measures.values())}", show)
@@ -58,7 +50,7 @@ class WindowRule(KeyedRule[Window]):
     name, noun = "Window", "partitions"
 
     def evaluate(self, rows: ZSet) -> ZSet:
-        return rows.window(self.node.calls, *self.node.qualify)
+        return rows.expand().window(self.node.calls, *self.node.qualify)
 
     def describe(self, show: Show) -> Description:
         qualify = f" qualify {show(self.node.qualify)}" if self.node.qualify else ""

@@ -13,9 +13,9 @@ from ivmc.compiler.delta.probe import Probe
 from ivmc.compiler.delta.rule import Description, Rule, Show, title
 from ivmc.compiler.delta.zset import ZSet, union
 from ivmc.compiler.ir.effects import is_null_with
-from ivmc.compiler.ir.nodes import Join, LeftJoin, Node
+from ivmc.compiler.ir.nodes import Join, LeftJoin, Node, Project
 from ivmc.compiler.ir.properties import equalities, is_unique
-from ivmc.compiler.ir.scalars import all_of, is_null, keep, null_as
+from ivmc.compiler.ir.scalars import all_of, is_null, keep, null_as, reads_only
 
 
 class LeftJoinRule(Rule[LeftJoin]):
@@ -61,8 +61,7 @@ class LeftJoinRule(Rule[LeftJoin]):
     def contents(self, probe: Probe | None) -> ZSet:
         step, (left, right, *_) = self.step, self.node.inputs
         if on_left := probe and probe.onto(left.columns):
-            rows = step.reusable(step.matching(left, on_left), "left", f"Left join: matching {title(left)}")
-            return self._extend(rows)
+            return self._by_left(on_left)
         whole = step.contents(left).left_join(step.contents(right), self.node.conditions)
         on_right = probe and probe.onto(right.columns)
         strict = [m for m in (on_right.matches if on_right else ()) if is_null_with(m.right, right.columns)]
@@ -77,7 +76,21 @@ class LeftJoinRule(Rule[LeftJoin]):
         nulls = step.materialize(probe.keys.where(is_null(match.left)), "nulls", "Left join: is a key NULL?")
         return union(matched, whole.where(is_null(match.right)).if_any(nulls))
 
-    def _extend(self, rows: ZSet, changed: Node | None = None) -> ZSet:
+    def _by_left(self, probe: Probe) -> ZSet:
+        """Look up the left rows, then their matches. A chain of joins to one table takes all its keys from that."""
+        step, chain, first = self.step, [self.node], self.node.input
+        while isinstance(below := _below_selections(first), LeftJoin) and probe.onto(below.input.columns) == probe:
+            chain.insert(0, below)
+            first = below.input
+        rows = keys = step.reusable(step.matching(first, probe), "left", f"Left join: matching {title(first)}")
+        for join in chain:
+            right, rows = join.inputs[1], rows.select(join.input.columns)
+            if not all(reads_only(match.left, keys.columns) for match in equalities(join.conditions, right.columns)):
+                rows = keys = step.reusable(rows, "left", f"Left join: matching {title(join.input)}")
+            rows = rows.left_join(step.join_side(right, Probe.joining(keys, right, join.conditions)), join.conditions)
+        return rows
+
+    def _extend(self, rows: ZSet, changed: Node) -> ZSet:
         right, conditions = self.node.inputs[1], self.node.conditions
         return rows.left_join(self.step.join_side(right, Probe.joining(rows, right, conditions, changed)), conditions)
 
@@ -92,3 +105,10 @@ class LeftJoinRule(Rule[LeftJoin]):
         rule = f"an inner join, plus padding where {witness} has no match"
         notes = [] if keyed else [NO_EQUALITY]
         return Description(f"Left join on {show([all_of(self.node.conditions)])}", rule, notes=notes)
+
+
+def _below_selections(node: Node) -> Node:
+    """Descend through the projections that only pick columns."""
+    while isinstance(node, Project) and all(column is value for column, value in node.outputs.items()):
+        node = node.input
+    return node

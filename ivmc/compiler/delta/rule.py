@@ -19,6 +19,7 @@ from ivmc.compiler.ir.properties import free_leaves
 from ivmc.compiler.ir.scalars import Column, Scalar
 
 N = TypeVar("N", bound=Node)
+G = TypeVar("G", bound=Keyed)
 Show = Callable[[Iterable[Scalar]], str]  # prints expressions for `explain`
 
 ROWS_ADDED, ROWS_REMOVED = Column("rows_added", types.BIGINT), Column("rows_removed", types.BIGINT)
@@ -194,6 +195,23 @@ class StatefulRule(Rule[N]):
         difference = self.step.consolidated(difference, "delta", f"{name}: {purpose}")
         self.step.apply(self.node, difference, f"{name}: store the difference", among)
         return difference
+
+
+class GroupwiseRule(StatefulRule[G]):
+    """A rule for an operator that treats each group or partition on its own. Inside a region, it stores nothing."""
+
+    @abstractmethod
+    def evaluate(self, rows: ZSet) -> ZSet:
+        """Apply the operator to rows that have positive weights."""
+
+    def compute(self) -> ZSet:
+        return self.evaluate(self.step.contents(self.node.input))
+
+    def contents(self, probe: Probe | None) -> ZSet:
+        if self.node.stateful:
+            return super().contents(probe)
+        groups = probe and probe.onto(self.node.keys)
+        return self.evaluate(self.step.matching(self.node.input, groups)).select(self.node.columns)
 
 
 def title(node: Node) -> str:

@@ -14,6 +14,7 @@ from ivmc.compiler.delta.leaves import RecurRule, ScanRule, ValuesRule
 from ivmc.compiler.delta.left_join import LeftJoinRule
 from ivmc.compiler.delta.linear import LinearRule, UnionRule
 from ivmc.compiler.delta.ordered_window import OrderedWindowRule
+from ivmc.compiler.delta.region import RegionRule
 from ivmc.compiler.delta.remember import RememberRule
 from ivmc.compiler.delta.rule import Rule
 from ivmc.compiler.delta.store import RerunRule, StoreRule
@@ -40,6 +41,7 @@ RULES: dict[type[nodes.Node], type[Rule[Any]]] = {
     nodes.Rerun: RerunRule,
     nodes.TopK: TopKRule,
     nodes.Fixpoint: FixpointRule,
+    nodes.Region: RegionRule,
     nodes.Store: StoreRule,
     nodes.Remember: RememberRule,
 }

@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ivmc.compiler.delta.probe import Probe
-from ivmc.compiler.delta.rule import Description, Show, StatefulRule
+from ivmc.compiler.delta.rule import Description, GroupwiseRule, Show
 from ivmc.compiler.delta.zset import HANDLE, STORED_ROW, WEIGHT, ZSet, union
 from ivmc.compiler.ir import types
 from ivmc.compiler.ir.effects import may_raise
@@ -41,13 +41,10 @@ from ivmc.compiler.ir.scalars import (
 )
 
 
-class TopKRule(StatefulRule[TopK]):
+class TopKRule(GroupwiseRule[TopK]):
     noun = "leaders"
 
-    def compute(self) -> ZSet:
-        return self._leaders(self.step.contents(self.node.input))
-
-    def _leaders(self, rows: ZSet) -> ZSet:
+    def evaluate(self, rows: ZSet) -> ZSet:
         node, capacity = self.node, number(self.node.capacity)
         rows = rows.expand(call("least", WEIGHT, capacity) if node.numbering == "row_number" else WEIGHT)
         position = {node.position: over(call(node.numbering), node.keys, node.order)}
@@ -81,7 +78,7 @@ class TopKRule(StatefulRule[TopK]):
         if probe := Probe.sharing(drained, node.input, node.keys):
             kept, refill = probe.except_for(kept), self._refill(buffer, probe)
         else:
-            kept, refill = kept.anti_join(drained, ()), self._leaders(step.contents(node.input).if_any(drained))
+            kept, refill = kept.anti_join(drained, ()), self.evaluate(step.contents(node.input).if_any(drained))
         difference, among = union(kept, refill, buffer.negate()), stored.extend({HANDLE: STORED_ROW})
         return self.store(difference, "Top-k", "refill those from the input, less what was stored", among)
 
@@ -92,13 +89,13 @@ class TopKRule(StatefulRule[TopK]):
         is_latest_first = isinstance(first, Op) and first.detail == "DESC NULLS LAST"
         value = first.args[0] if first and is_latest_first else None
         if not isinstance(value, Column) or not step.arrives_in_order(node.input, value, node.keys):
-            return self._leaders(step.matching(node.input, drained))
+            return self.evaluate(step.matching(node.input, drained))
         buffer = drained.exactly(buffer)
-        found = self._leaders(drained.exactly(step.latest_rows(node.input, value, buffer)))
+        found = self.evaluate(drained.exactly(step.latest_rows(node.input, value, buffer)))
         found = step.materialize(found, "found", "Top-k: seek their new leaders among the latest rows")
         rest = step.materialize(self._drained(buffer, found), "drained", "Top-k: the buffers that are still drained")
         probe = replace(drained, keys=rest)
-        return union(probe.except_for(found), self._leaders(step.matching(node.input, probe)))
+        return union(probe.except_for(found), self.evaluate(step.matching(node.input, probe)))
 
     def _within_reach(self) -> ZSet:
         """Return the net changes, less those that sort after a full buffer. Most do, and then nothing else runs."""
@@ -132,7 +129,7 @@ class TopKRule(StatefulRule[TopK]):
         )
         is_whole_partition = op(coalesce(size, ZERO), "<", number(node.limit))
         rows = rows.where(any_of([is_whole_partition, stored, op(passed, "<", total)]))
-        return self._leaders(rows.select(node.input.columns).consolidate().positive())
+        return self.evaluate(rows.select(node.input.columns).consolidate().positive())
 
     def _drained(self, buffer: ZSet, kept: ZSet) -> ZSet:
         """Find the partitions whose buffer had reached `limit`, and has fallen below it."""

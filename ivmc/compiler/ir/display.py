@@ -9,7 +9,7 @@ from ivmc.compiler.ir import graph
 from ivmc.compiler.ir.nodes import Accumulator, Node, Scan
 from ivmc.compiler.ir.scalars import Scalar, call
 
-_LEFT_OUT = ("inputs", "output", "recur", "domain")
+_LEFT_OUT = ("inputs", "output", "recur", "domain", "stateful", "body", "leaves", "touched")
 
 
 def display(root: Node, show: Callable[[Iterable[Scalar]], str]) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Literal, NamedTuple
 
 from ivmc.compiler.ir.scalars import ONE, Column, Scalar, keep
 from ivmc.compiler.ir.sources import SourceSpec
@@ -20,7 +20,7 @@ Strategy = Literal["delta", "keyed", "rescan", "recompute"]  # ordered by how mu
 @dataclass(frozen=True, eq=False)
 class Node:
     inputs: tuple[Node, ...]
-    stateful: ClassVar[bool] = False  # whether the node's rows are kept in a table
+    stateful: bool = field(default=False, kw_only=True)  # whether the node's rows are kept in a table
 
     @property
     def input(self) -> Node:
@@ -76,7 +76,7 @@ class Extension(Node):
 class Keyed(Node):
     """Treats each group or partition on its own, and stores its rows by their keys."""
 
-    stateful = True
+    stateful: bool = field(default=True, kw_only=True)
     keys: tuple[Column, ...]
 
 
@@ -195,7 +195,7 @@ class AsofJoin(Conditional):
 class KeyedAsofJoin(AsofJoin):
     """A left ASOF join with further conditions, so that any earlier row may be the match. It stores its rows."""
 
-    stateful = True
+    stateful: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,7 +303,7 @@ class TopK(Keyed):
 class Remember(Extension):
     """Extends each row with expressions that may give another result when evaluated again. It stores its rows."""
 
-    stateful = True
+    stateful: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -315,7 +315,7 @@ class Recur(Declared):
 class Fixpoint(Node):
     """A recursive CTE, whose inputs are its base and its recursive term. Both have its columns. It stores its rows."""
 
-    stateful = True
+    stateful: bool = field(default=True, kw_only=True)
     recur: Recur
     distinct: bool  # UNION, not UNION ALL
     using_key: tuple[Scalar, ...] = ()
@@ -328,7 +328,7 @@ class Fixpoint(Node):
 class Store(Node):
     """Keeps its input's rows in a table, as a view's result is kept."""
 
-    stateful = True
+    stateful: bool = field(default=True, kw_only=True)
     purpose: str
 
 
@@ -342,6 +342,33 @@ class Arrangement(Store):
     """Stores its input sorted by a key, for cheaper lookups. The table may also hold rows that have cancelled."""
 
     sorted_by: tuple[Column, ...]
+
+
+class Touched(NamedTuple):
+    """Some values of a region's key: those in the changes of a leaf, or in its rows whose `by` is `among` others."""
+
+    leaf: Node
+    value: Scalar
+    by: Scalar | None = None
+    among: tuple[Touched, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Region(Declared):
+    """A tree of joins and groupings that keeps no state but its result, and has few rows for each value of a key.
+
+    Passes do not see the `body`. They may rewrite the inputs, which correspond to its `leaves`.
+    """
+
+    stateful: bool = field(default=True, kw_only=True)
+    key: Column
+    body: Node
+    leaves: tuple[Node, ...]
+    touched: tuple[Touched, ...]
+
+    @property
+    def scalars(self) -> tuple[Scalar, ...]:
+        return tuple(column for leaf in self.leaves for column in leaf.columns)
 
 
 ONE_ROW = Values((), (), ((),))

@@ -20,6 +20,7 @@ from ivmc.compiler.ir.nodes import (
     Node,
     Project,
     Recur,
+    Region,
     Repeat,
     Scan,
     Store,
@@ -83,6 +84,8 @@ def unique_keys(node: Node) -> tuple[frozenset[Column], ...]:
         case TopK():
             own = frozenset(node.keys if node.capacity == 1 else (*node.keys, node.position))
             return (own, *unique_keys(node.input))
+        case Region():
+            return unique_keys(node.body)
         case Domain() | Fixpoint(distinct=True):
             return (frozenset(node.columns),)
         case Values() if len(node.rows) <= 1:
@@ -140,6 +143,8 @@ def non_null(node: Node) -> frozenset[Column]:
             return inherited.intersection(node.keys) | counters
         case GroupBy():
             return inherited.intersection(node.keys)
+        case Region():
+            return non_null(node.body)
         case TopK():
             return inherited | {node.position}
         case Union():
@@ -201,5 +206,5 @@ def is_monotone(node: Node) -> bool:
         case Fixpoint():
             own = not node.using_key
         case _:
-            own = not isinstance(node, GroupBy | Window | TopK | Threshold)
+            own = not isinstance(node, GroupBy | Window | TopK | Threshold | Region)
     return own and all(map(is_monotone, node.inputs))

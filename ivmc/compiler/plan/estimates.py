@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Protocol
 
-from ivmc.compiler.ir import types
-from ivmc.compiler.ir.nodes import Aggregate, Filter, GroupBy, Join, Node, Project, Scan, TopK, Union, Values
+from ivmc.compiler.ir import graph, types
+from ivmc.compiler.ir.nodes import Aggregate, Filter, GroupBy, Join, Node, Project, Region, Scan, TopK, Union, Values
 from ivmc.compiler.ir.properties import equalities, is_unique
 from ivmc.compiler.ir.scalars import Column, Scalar, columns_of, size, substitute
 from ivmc.compiler.ir.sources import SourceSpec
@@ -27,6 +27,10 @@ class Statistics(Protocol):
 
     def distinct(self, source: SourceSpec, field: str) -> int:
         return 1
+
+    def most_rows(self, source: SourceSpec, field: str, counts_null: bool) -> int:
+        """Count the rows that have the commonest value."""
+        return 0
 
     def span(self, source: SourceSpec, field: str) -> float:
         """Return the greatest value minus the least, in seconds for a time."""
@@ -62,6 +66,8 @@ class Estimates:
         match node:
             case Scan():
                 return self.statistics.rows(node.source)
+            case Region():
+                return self.rows(node.body)
             case Values():
                 return len(node.rows)
             case Filter():
@@ -120,6 +126,8 @@ class Estimates:
         """Express a column in terms of source columns, or return None if no short expression does that."""
         if isinstance(node, Scan):
             return column
+        if isinstance(node, Region):
+            return self._computed(node.body, column)
         if not isinstance(node, Project):
             return next((self._computed(child, column) for child in node.inputs if column in child.columns), None)
         used = {c: found for c in columns_of(node.outputs[column]) if (found := self._computed(node.input, c))}
@@ -130,6 +138,8 @@ class Estimates:
         """List the source columns that a column is computed from."""
         if isinstance(node, Scan):
             return [(node, column)]
+        if isinstance(node, Region):
+            return self._origins(node.body, column)
         if isinstance(node, Project):
             used = columns_of(node.outputs[column])
             return list(dict.fromkeys(found for c in used for found in self._origins(node.input, c)))
@@ -142,6 +152,14 @@ class Estimates:
 
     def is_clustered(self, node: Node, key: Scalar) -> bool:
         return bool((field := self._field(node, key)) and self.statistics.is_clustered(*field))
+
+    def most_rows(self, node: Node, key: Scalar, counts_null: bool) -> float:
+        """Estimate the rows of the key's commonest value, from each source column of which it is made."""
+        if not isinstance(graph.below(node, Project, Filter), Scan):
+            return self.fan_out(node, [key])
+        origins = (origin for column in columns_of(key) for origin in self._origins(node, column))
+        counts = (self.statistics.most_rows(scan.source, scan.fields[c], counts_null) for scan, c in origins)
+        return min(counts, default=self.rows(node))
 
     def span(self, node: Node, key: Scalar) -> float:
         """Return the greatest value of an integer key minus the least, or 0 if that is not known."""

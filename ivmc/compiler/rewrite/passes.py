@@ -8,6 +8,7 @@ from ivmc.compiler.ir.nodes import Node
 from ivmc.compiler.ir.scalars import NewColumns
 from ivmc.compiler.rewrite.aggregates import lower_aggregates
 from ivmc.compiler.rewrite.clock import join_clock
+from ivmc.compiler.rewrite.constants import drop_constant_keys
 from ivmc.compiler.rewrite.counts import count_values
 from ivmc.compiler.rewrite.decorrelate import decorrelate
 from ivmc.compiler.rewrite.frames import order_windows
@@ -20,6 +21,16 @@ from ivmc.compiler.rewrite.ties import break_ties
 from ivmc.compiler.rewrite.tighten import tighten
 from ivmc.compiler.rewrite.windows import lower_windows
 
+# These need no binder, so a planner that has statistics can run them again on a plan of its own.
+LOWER_GROUPINGS: tuple[tuple[str, Callable[[Node], Node]], ...] = (
+    ("count_values", count_values),
+    ("lower_aggregates", lower_aggregates),
+    ("tighten", tighten),
+    ("prune", prune),
+    ("break_ties", break_ties),
+    ("order_windows", order_windows),
+)
+
 
 def passes(new_columns: NewColumns, functions: Collection[str] = ()) -> tuple[tuple[str, Callable[[Node], Node]], ...]:
     """List the passes in order, by name. `functions` names the Python functions that the user has registered."""
@@ -28,17 +39,14 @@ def passes(new_columns: NewColumns, functions: Collection[str] = ()) -> tuple[tu
         ("push_down", push_down),
         ("decorrelate", decorrelate),
         ("push_down", push_down),
+        ("drop_constant_keys", drop_constant_keys),
+        ("push_down", push_down),
         ("join_clock", lambda root: join_clock(root, new_columns)),
         ("lower_joins", lambda root: lower_joins(root, new_columns)),
         ("push_down", push_down),
         ("lower_windows", lower_windows),
         ("prune", prune),  # an aggregate that nothing reads must not decide its grouping's rule
-        ("count_values", count_values),
-        ("lower_aggregates", lower_aggregates),
-        ("tighten", tighten),
-        ("prune", prune),
-        ("break_ties", break_ties),
-        ("order_windows", order_windows),
+        *LOWER_GROUPINGS,
         ("remember_calls", lambda root: remember_calls(root, new_columns, functions)),
     )
 

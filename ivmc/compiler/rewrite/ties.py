@@ -13,14 +13,15 @@ from ivmc.compiler.ir.scalars import BY_POSITION, Op, Scalar, function_of, sort_
 
 
 def break_ties(root: Node) -> Node:
-    def rule(node: Node) -> Node:
-        if isinstance(node, Window):
-            return replace(node, calls={column: _window(node, value) for column, value in node.calls.items()})
-        if isinstance(node, TopK) and node.numbering == "row_number":
-            return replace(node, order=_total_order(node, node.order))
-        return node
+    return graph.transform(root, with_ties_broken)
 
-    return graph.transform(root, rule)
+
+def with_ties_broken(node: Node) -> Node:
+    if isinstance(node, Window):
+        return replace(node, calls={column: _window(node, value) for column, value in node.calls.items()})
+    if isinstance(node, TopK) and node.numbering == "row_number":
+        return replace(node, order=_total_order(node, node.order))
+    return node
 
 
 def _total_order(node: Keyed, order: tuple[Scalar, ...]) -> tuple[Scalar, ...]:

@@ -20,6 +20,11 @@ def tighten(root: Node) -> Node:
 
         if isinstance(node, LeftJoin):
             return replace(node, conditions=each(node.conditions), witnessed=each(node.witnessed))
-        return replace(node, conditions=each(node.conditions)) if isinstance(node, Join) else node
+        if not isinstance(node, Join):
+            return node
+        conditions = each(node.conditions)
+        # DuckDB derives further joins from `=` alone, and may then join two inputs on just a part of their key.
+        is_partial = len(node.inputs) > 2 and any(is_op(condition, SAME) for condition in conditions)
+        return node if is_partial else replace(node, conditions=conditions)
 
     return graph.transform(root, rule)

@@ -89,6 +89,11 @@ class TableStatistics:
         half, whole = (self._value(f"SELECT count(DISTINCT v) + 1 FROM ({one})") or rows for one in leading)
         return min(rows, whole if whole < 1.2 * half else whole * max(1, rows // _LEADING))
 
+    def most_rows(self, source: SourceSpec, field: str, counts_null: bool) -> int:
+        counted = "*" if counts_null else identifier(field)
+        groups = f"SELECT count({counted}) AS n FROM {self._from(source)} GROUP BY {identifier(field)}"
+        return self._value(f"SELECT max(n) FROM ({groups})") or 0
+
     def span(self, source: SourceSpec, field: str) -> float:
         if (rows := self.rows(source)) < LARGE:
             return 0

@@ -17,7 +17,7 @@ from ivmc.compiler.ir.scalars import Column
 from ivmc.compiler.plan import view as planning
 from ivmc.compiler.plan.estimates import Estimates, Statistics
 from ivmc.compiler.plan.operators import Operator
-from ivmc.compiler.plan.passes import tuned
+from ivmc.compiler.plan.passes import tuned, with_regions
 from ivmc.compiler.plan.searches import searched_sources
 from ivmc.errors import NondeterministicError
 from ivmc.project.binding import BoundView, printed
@@ -50,7 +50,8 @@ class Compiler:
         passes, estimates = list(bound.passes), Estimates(self.statistics)
         shared: dict[Node, SharedArrangement] = {}
         if bound.plan:
-            passes += tuned(bound.plan.root, estimates)
+            passes = passes if self.prefix else with_regions(passes, estimates)  # a script's capture is planned first
+            passes += tuned(passes[-1][1], estimates)
             logical, name = replace(bound.plan, root=passes[-1][1]), label(bound.path)
             shared = {} if self.prefix else shared_arrangements(logical.root, bound.definition["settings"])
             tables, arranged = self._own_tables(bound), {node: one.table for node, one in shared.items()}
