@@ -1,10 +1,12 @@
 """Starts the `ivmc` command, also as `python -m ivmc`, and handles Ctrl-C around it."""
 
 import atexit
+import gc
 import os
 import signal
 
 _INTERRUPTED = 130
+_YOUNG_OBJECTS = 100_000  # between collections; at the default of 700, those take a tenth of a short command
 
 
 def run() -> None:
@@ -13,6 +15,8 @@ def run() -> None:
     exit_handler = _exit if callable(original_handler) else original_handler  # a background job keeps ignoring Ctrl-C
     signal.signal(signal.SIGINT, exit_handler)
     atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)  # a late Ctrl-C must not change the exit status
+    atexit.register(gc.freeze)  # the last collections would walk every object, only to free memory that goes anyway
+    gc.set_threshold(_YOUNG_OBJECTS)
     from ivmc.cli import main
 
     try:

@@ -73,6 +73,8 @@ class Deployment(ABC):
     given: Mapping[str, Entry]  # the views that the definitions define, by key
     bound: Collection[str]  # the given views and the stored views that depend on them, parents first
     changed: Collection[str]  # the bound views that have to be built
+    may_skip_unedited = True
+    unedited: Collection[str] = ()  # the given views that stay as they are without being bound, parents first
     declared: Mapping[str, Action]  # what becomes of each source that the definitions declare, by key
 
     @abstractmethod
@@ -138,6 +140,9 @@ class Transaction(ABC):
     @abstractmethod
     def files_read(self, view: str) -> Iterator[tuple[str, str]]:
         """Yield the table function and the path of each file or folder that a view reads beside its inputs."""
+
+    def survey(self) -> None:  # noqa: B027
+        """Prepare to report on all views and sources, without the bytes of the views' own rows."""
 
     def describe_declared(self, source: str) -> DeclaredReport:
         return DeclaredReport()

@@ -50,14 +50,15 @@ def deploy(
     deployment = transaction.deployment(options, strict, is_alone)
     with deployment.binding(entries, is_trial=dry_run):
         keys = [key for key in deployment.bound if key in deployment.given or key in deployment.changed]
-        drafts = {key: deployment.draft(key) for key in keys} if strict or dry_run else {}
+        unedited = {key: _stored(transaction, key) for key in deployment.unedited}
+        drafts = unedited | {key: deployment.draft(key) for key in keys if strict or dry_run}
         for key, entry in deployment.given.items() if strict else ():
             if reason := _why_not_incremental(drafts[key]):
                 raise entry.error(f"{drafts[key].view['label']} is refused as not strictly incremental: {reason}")
     if not dry_run:
         reasons = {key: "it was redefined" if key in before else "it was created" for key in deployment.given}
         deployment.build(dict.fromkeys(keys, "what it reads was redefined") | reasons)
-        drafts = {key: Draft(transaction.catalog.views[key], transaction.operators(key)) for key in keys}
+        drafts = unedited | {key: _stored(transaction, key) for key in keys}
     sources = ((transaction.catalog.declared[key], action) for key, action in deployment.declared.items())
     return [Created(source["label"], action, "source", origin_of(source), ()) for source, action in sources] + [
         Created(
@@ -70,6 +71,12 @@ def deploy(
         )
         for key, draft in drafts.items()
     ]
+
+
+def _stored(transaction: Transaction, key: str) -> Draft:
+    """Return a stored view, with its operators only if one of them has to be named as a rescan."""
+    view = transaction.catalog.views[key]
+    return Draft(view, transaction.operators(key) if view["strategy"] == "rescan" else ())
 
 
 def _why_not_incremental(draft: Draft) -> str:

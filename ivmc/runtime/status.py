@@ -93,6 +93,7 @@ def status(backend: Backend, max_age: float | None) -> Status:
         if max_age is not None and not catalog.views:
             advice = "check that it is the right one"
             raise Error(f"this {catalog.noun} holds no materialized views, so none is fresh; {advice}")
+        transaction.survey()
         backlogs = {key: backlogs_of(transaction, key) for key in catalog.views}
         views = tuple(_view(transaction, key, backlogs[key], max_age, failures.get(key)) for key in catalog.views)
         sources = tuple(

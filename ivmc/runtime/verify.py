@@ -104,7 +104,7 @@ def _judge(backend: Backend, view: View) -> Verified:
         return replace(stale, reason=f"a refresh will rebuild it: {done.reason}") if rebuilds else stale
     if view["strategy"] == "recompute":
         return Verified(label, True, "unchecked", "its query gives other rows each time")
-    advice = "a refresh does not mend it; `ivmc create` binds it again, and `refresh --mode full` rebuilds it"
+    advice = "a refresh does not mend it; `refresh --mode full` rebuilds it"
     return replace(trials[-1], reason=trials[-1].reason or advice)
 
 

@@ -249,17 +249,20 @@ def primary_key(session: Session, path: Sequence[str]) -> list[str]:
     return next((names for kind, names in rows if kind == "PRIMARY KEY"), [])
 
 
-def stored_bytes(session: Session, path: Sequence[str]) -> int:
-    """Estimate a table's size. Segments can share a block, and values that await a checkpoint count 8 bytes each."""
-    table = literal(qualified(session.full_path(path)))
+def stored_bytes(session: Session, paths: Sequence[Sequence[str]]) -> list[int]:
+    """Estimate each table's size. Segments can share a block, and values that await a checkpoint count 8 bytes each."""
+    names = (literal(qualified(session.full_path(path))) for path in paths)
+    segments = (f"SELECT {i} AS t, * FROM pragma_storage_info({name})" for i, name in enumerate(names))
     size = f"(SELECT max(block_size) FROM pragma_database_size() WHERE database_name = {literal(session.database)})"
-    following = "lead(block_offset) OVER (PARTITION BY block_id ORDER BY block_offset)"
+    following = "lead(block_offset) OVER (PARTITION BY t, block_id ORDER BY block_offset)"
     last = f"least({size} - block_offset, 16 * count)"
     stored = f"coalesce({following} - block_offset, {last}) + coalesce(len(additional_block_ids), 0) * {size}"
     each = (
         f"CASE WHEN segment_type = 'VALIDITY' OR block_id < 0 THEN 0 WHEN persistent THEN {stored} ELSE 8 * count END"
     )
-    return int(session.value(f"SELECT sum(bytes) FROM (SELECT {each} AS bytes FROM pragma_storage_info({table}))") or 0)
+    sums = f"SELECT t, sum(bytes) FROM (SELECT t, {each} AS bytes FROM ({' UNION ALL '.join(segments)})) GROUP BY t"
+    found = dict(session.rows(sums, recurs=False))
+    return [int(found.get(i) or 0) for i in range(len(paths))]
 
 
 class DatabaseEntry(NamedTuple):

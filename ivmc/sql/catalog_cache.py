@@ -5,6 +5,7 @@ Listing the macros takes as long as a small refresh, because DuckDB goes through
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -23,6 +24,7 @@ class CatalogCache:
     def __init__(self) -> None:
         self.rows: dict[str, list[Any]] = {}  # by query
         self._is_started = False
+        self._version: Hashable = None
         # Other connections can change the database at any time, so its sentinel is set before the rows are read. Only
         # this connection changes temporary objects, so theirs can be set after a call has created its scratch tables.
         self._stored, self._temporary = Sentinel("_ivmc_stored"), Sentinel("_ivmc_temporary")
@@ -33,8 +35,14 @@ class CatalogCache:
                 session.run_once(f"CREATE TEMP TABLE IF NOT EXISTS {_ANCHOR} (unused BOOLEAN)")
                 self._is_started = True
 
-    def checked(self, session: SessionLike, may_start: bool) -> dict[str, list[Any]]:
-        """Return the cached rows, cleared if the catalog has changed. Set `may_start` if `start` may follow."""
+    def checked(self, session: SessionLike, version: Hashable, may_start: bool) -> dict[str, list[Any]]:
+        """Return the cached rows, cleared if the catalog has changed. Set `may_start` if `start` may follow.
+
+        A `version` that is the same as at the last call shows, at no cost, that it has not.
+        """
+        if version and version == self._version:
+            return self.rows
+        self._version = version
         is_stored_same = self._stored.is_unchanged(session)
         if not (is_stored_same and self._temporary.is_unchanged(session)):
             self.rows = {}

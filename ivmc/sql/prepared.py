@@ -41,7 +41,7 @@ class Prepared:
         self._outdated: list[str] = []
         self._oids: dict[str, int] = {}  # of the scratch tables that are kept
         self._definitions: Hashable = None  # of the views that those tables were created for
-        self._sentinel = Sentinel("_ivmc_sentinel")
+        self._sentinel, self._watches_temporary = Sentinel("_ivmc_sentinel"), False
         self._stable = 0  # consecutive refreshes that found the catalog unchanged
         self._unstable = 0  # consecutive refreshes before which it changed, or may have
         self._refreshes, self._is_eager = 0, False
@@ -56,14 +56,18 @@ class Prepared:
 
     # Before and during a refresh
 
-    def check(self, session: SessionLike) -> None:
-        """Note whether the catalog has changed. The sentinel can fail, so call this outside a transaction."""
+    def check(self, session: SessionLike) -> Hashable:
+        """Note whether the catalog has changed. The sentinel can fail, so call this outside a transaction.
+
+        Return a value that is the same as at the last call only if no stored or temporary object has changed, or None.
+        """
         if self._sentinel.is_unchanged(session):
             self._stable += 1
             self._unstable = 0
-        else:
-            self.forget()
-            self._unstable += 1
+            return self._sentinel.value if self._watches_temporary else None
+        self.forget()
+        self._unstable += 1
+        return None
 
     def forget(self) -> None:
         """Invalidate the prepared statements, but keep the scratch tables."""
@@ -154,6 +158,7 @@ class Prepared:
     def _renew_sentinel(self, session: SessionLike) -> None:
         self._sentinel.unset()
         kept = [name for name, _ in session.rows(_OIDS) if name in self._oids] if self._oids else []
+        self._watches_temporary = bool(kept)
         self._sentinel.set(session, [f"{SCHEMA}.catalog", *(f"temp.{identifier(name)}" for name in kept[:1])])
 
     def release(self, session: SessionLike) -> None:

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 SCHEMA = "_ivmc"
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
@@ -39,6 +40,7 @@ def digest(value: object, length: int = 8) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:length]
 
 
+@lru_cache(maxsize=2**14)
 def fold(name: str) -> str:
     """Lower-case a name as DuckDB does to compare it, which affects ASCII letters only."""
     return name.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ class SessionLike(Protocol):
 
     def rows(self, sql: str) -> list[Any]: ...
 
-    def value(self, sql: str) -> Any: ...
+    def bare_value(self, sql: str) -> Any: ...
 
     def settings(self, wanted: Mapping[str, str]) -> AbstractContextManager[None]: ...
 
@@ -39,11 +39,15 @@ class Sentinel:
     def is_set(self) -> bool:
         return self._seen is not None
 
+    @property
+    def value(self) -> Hashable:
+        return self._seen
+
     def set(self, session: SessionLike, tables: Iterable[str]) -> None:
         """Watch the databases that hold these tables. A table function's arguments are evaluated when it is bound."""
         self._seen = None
         value = "system.main.repeat(system.main.uuid(), 1)"
-        joins = "".join(f" LEFT JOIN {table} ON false" for table in tables)
+        joins = "".join(f" LEFT JOIN (SELECT 1 FROM {table} LIMIT 0) ON false" for table in tables)
         with session.settings({"enable_optimizer": "false"}):
             session.run_once(f"PREPARE {self.name} AS SELECT s.* FROM {value} AS s{joins}")
         self._seen = self._read(session)
@@ -59,6 +63,6 @@ class Sentinel:
 
     def _read(self, session: SessionLike) -> tuple[str, object] | None:
         try:
-            return session.database, session.value(f"EXECUTE {self.name}")
+            return session.database, session.bare_value(f"EXECUTE {self.name}")
         except duckdb.Error:
             return None

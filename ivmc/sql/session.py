@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -76,6 +76,8 @@ class Session:
         self._pending_undo: list[str] = []
         self._hidden: frozenset[str] | None = None
         self._catalog_rows: dict[str, list[Any]] | None = None
+        self._catalog_version: Hashable = None  # as `Prepared.check` gives it
+        self._has_changed_catalog = False
 
     def run(self, sql: str) -> None:
         self.rows(sql)
@@ -96,6 +98,7 @@ class Session:
 
     def _execute(self, sql: str, recurs: bool = True, protects: bool = True) -> list[Any]:
         # No parameters are ever passed: for those, DuckDB's client imports pandas and NumPy if it can find them.
+        self._has_changed_catalog = self._has_changed_catalog or sql.startswith(("CREATE", "DROP", "ALTER"))
         sql = qualify_calls(sql, self.hidden_functions) if protects else sql
         try:
             for statement in self._parsed(sql) if self.caches_parses and recurs else [sql]:
@@ -138,7 +141,7 @@ class Session:
             return
         prepared = self.prepared = prepared_on(self.con)
         try:
-            prepared.check(self)
+            self._catalog_version = prepared.check(self)
             yield
         except BaseException:
             prepared.forget()
@@ -149,7 +152,8 @@ class Session:
         if prepared.count_refresh():
             cache_on(self.con).start(self)
         prepared.update(self)
-        cache_on(self.con).after_call(self)
+        if self._has_changed_catalog or not self._catalog_version:
+            cache_on(self.con).after_call(self)
 
     @property
     def hidden_functions(self) -> frozenset[str]:
@@ -185,7 +189,9 @@ class Session:
             # The sentinels do not watch other databases.
             if self.joins_transaction or any(is_attached for *_, is_attached in cache.rows.get(_MACROS, ())):
                 cache.rows.clear()
-            self._catalog_rows = {} if self.joins_transaction else cache.checked(self, may_start=self.caches_parses)
+            self._catalog_rows = (
+                {} if self.joins_transaction else cache.checked(self, self._catalog_version, self.caches_parses)
+            )
         if sql not in self._catalog_rows:
             self._catalog_rows[sql] = self.rows(sql)
         return self._catalog_rows[sql]
@@ -206,6 +212,10 @@ class Session:
     def value(self, sql: str) -> Any:
         rows = self.rows(sql)
         return rows[0][0] if rows else None
+
+    def bare_value(self, sql: str) -> Any:
+        """Run a query that calls no function by a name that a macro could hide."""
+        return self._execute(sql, protects=False)[0][0]
 
     @cached_property
     def _initial_state(self) -> tuple[int, str]:

@@ -35,6 +35,7 @@ class RetryState:
     """
 
     may_recompute: bool = True
+    reads_singly: bool = False  # a statement over many tables has failed
     cautious: set[str] = field(default_factory=set)  # views to step without phantom rows
     rebuilds: dict[str, str] = field(default_factory=dict)  # views to rebuild, and why
     fallbacks: dict[str, str] = field(default_factory=dict)  # views to recompute from now on, and why

@@ -5,9 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Sequence
 
+import duckdb
+
 from ivmc.backends.duckdb.attempts import RetryState
 from ivmc.backends.duckdb.capture.base import Capture, Suspendable
 from ivmc.backends.duckdb.logs import COSTLY_DELETES, Logs
+from ivmc.errors import StartOverError
 from ivmc.runtime import policy
 from ivmc.runtime.records import source_keys
 
@@ -36,8 +39,22 @@ class Capturing:
         """Fill the logs, unless no view has work and all sources were `captured` a moment ago."""
         if self._is_idle_after(captured):
             return
+        unchanged = self._unchanged()
         for key in self._keys:
-            self._capture(self._catalog.capture(key), has_written)
+            if key in unchanged:
+                self.logs.assume_unchanged(key, has_written)
+            else:
+                self._capture(self._catalog.capture(key), has_written)
+
+    def _unchanged(self) -> Collection[str]:
+        """Ask all small tables at once. If that fails, the next attempt finds out which of them is to blame."""
+        if self._mode == "full" or self.retry.reads_singly or self.logs.session.joins_transaction:
+            return ()
+        try:
+            return self.logs.unchanged(self._keys)
+        except duckdb.Error as error:
+            self.retry.reads_singly = True
+            raise StartOverError from error
 
     def _is_idle_after(self, captured: Collection[str]) -> bool:
         catalog = self._catalog

@@ -61,6 +61,7 @@ class DatabaseCatalog(Catalog):
         self.newcomers = {tuple(json.loads(key)) for key in values["newcomer"]}
         self.tables: dict[str, str] = values["table"]  # the statement that a view file last had for each, by its name
         self._has_begun = False
+        self._readers: dict[str, list[str]] | None = None  # by source; None until they are asked for
         self._captures: dict[str, Capture] = {}
         # The schemas of these views are gone. The next step removes what is left of them.
         self.forgotten = [view for view in list(self.views.values()) if not self._locate(view)]
@@ -156,7 +157,12 @@ class DatabaseCatalog(Catalog):
         }
 
     def readers(self, source: str) -> list[str]:
-        return [key for key, view in self.views.items() if source in source_keys(view)]
+        if self._readers is None:
+            self._readers = {}
+            for key, view in self.views.items():
+                for read in source_keys(view):
+                    self._readers.setdefault(read, []).append(key)
+        return list(self._readers.get(source, ()))
 
     def stepping_readers(self, source: str) -> list[str]:
         """List the readers of a source that need its log."""
@@ -179,7 +185,7 @@ class DatabaseCatalog(Catalog):
         if not self.objects.has_own(*TABLES):
             self._entries.create()
         self.step += 1
-        self._entries.write({"step": {"": self.step}})
+        self._entries.count_step(self.step)
         for view in self.forgotten:
             self._drop_tables_of(view)
         if self.forgotten:
@@ -206,7 +212,7 @@ class DatabaseCatalog(Catalog):
     def put_view(self, view: StoredView, code: Code) -> None:
         self._entries.write_code(view["key"], code)
         self.views = parents_first({**self.views, view["key"]: view}, [*self.views, view["key"]])
-        self._is_redefined = True
+        self._is_redefined, self._readers = True, None
 
     def put_source(self, record: CaptureRecord) -> None:
         self.sources[record["source"]["key"]] = record
@@ -242,7 +248,7 @@ class DatabaseCatalog(Catalog):
     def _forget(self, key: str) -> None:
         self.forget_consumers(key)
         del self.views[key], self.states[key]
-        self._is_redefined = True
+        self._is_redefined, self._readers = True, None
 
     def remove_source(self, key: str) -> None:
         capture = self.capture(key)

@@ -22,6 +22,7 @@ _PLACE = f"list_position(string_split(ids, '\n'), {_ID})"
 # Its arguments are ids and values, one a line. Parsing a list of them would take longer than the update.
 _UPDATE = f"""UPDATE {SCHEMA}.catalog SET value = string_split(texts, '\n')[{_PLACE}]
 FROM (SELECT {{0}} AS ids, {{1}} AS texts) WHERE {_PLACE} > 0"""
+_COUNT_STEP = f"UPDATE {SCHEMA}.catalog SET value = CAST(value AS BIGINT) + 1 WHERE kind COLLATE C = 'step'"
 
 Values: TypeAlias = Mapping[str, Mapping[str, Any]]  # by kind and key
 
@@ -71,6 +72,14 @@ class Entries:
         if new:
             self._session.run_once(f"INSERT INTO {SCHEMA}.catalog VALUES ({'), ('.join(new)})")
         self._stored = {entry: text for entry, text in self._stored.items() if entry not in gone} | texts
+
+    def count_step(self, step: int) -> None:
+        """Store the number of the next step."""
+        if ("step", "") not in self._stored:
+            self.write({"step": {"": step}})
+            return
+        self._session.prepared_rows(_COUNT_STEP)
+        self._stored["step", ""] = as_json(step)
 
     def read_code(self, key: str) -> Any:
         return json.loads(self._session.value(f"SELECT code FROM {SCHEMA}.code WHERE key = {literal(key)}"))

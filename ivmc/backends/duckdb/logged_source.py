@@ -20,6 +20,18 @@ class Unlogged:
         self._logs, self._drift = logs, drift
         self._found: dict[str, int | Error | None] = {}
 
+    def look_at_all(self) -> None:
+        """Settle at once the sources that need no statement of their own."""
+        logs, catalog, session = self._logs, self._logs.catalog, self._logs.session
+        if session.joins_transaction:  # which a table that cannot be read would abort
+            return
+        with suppress(Error), session.transaction(commit=False):
+            intact = [key for key in catalog.sources if not self._drift.of_source(key)]
+            settled = {*logs.unchanged(intact), *(key for key in intact if catalog.capture(key).is_pipeline)}
+            for key in settled:
+                logs.assume_unchanged(key, has_written=False)
+            self._found |= dict.fromkeys(settled, 0)
+
     def count(self, capture: Capture) -> int | None:
         if capture.key not in self._found:
             try:

@@ -90,6 +90,25 @@ class Logs:
             self.suspend(key)
         return found
 
+    def unchanged(self, keys: Iterable[str]) -> set[str]:
+        """Find the small sources that have not changed, in one statement for all those with the same settings."""
+        groups: defaultdict[tuple[tuple[str, str], ...], list[Capture]] = defaultdict(list)
+        for capture in (self.catalog.capture(key) for key in keys if not self.is_suspended(key)):
+            if capture.checksum_query():
+                groups[tuple(self._settings_for(capture).items())].append(capture)
+        found = set[str]()
+        for settings, captures in (group for group in groups.items() if len(group[1]) > 1):
+            queries = (f"SELECT {i}, * FROM ({one.checksum_query()})" for i, one in enumerate(captures))
+            with self.session.settings(dict(settings)):
+                rows = self.session.prepared_rows(" UNION ALL ".join(queries))
+            found.update(captures[i].key for i, *checksum in rows if captures[i].is_unchanged(checksum))
+        return found
+
+    def assume_unchanged(self, key: str, has_written: bool) -> None:
+        """Note that a capture has nothing to add. DuckDB's count of its log's rows misses this transaction's own."""
+        entry = self.catalog.objects.own(log_of(key))
+        (self.survey_later if has_written or (entry and entry.rows) else self.assume_empty)(key)
+
     def defer_truncation(self, key: str) -> bool:
         """Leave a log that no view needs, if its rows are cheaper to delete later. Return whether it was left."""
         state, rows = self.catalog.source_states[key], self.session.value(f"SELECT count(*) FROM {self._log(key)}")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 
 from ivmc.backends.duckdb.capturing import Capturing, negligible_seconds
+from ivmc.backends.duckdb.deadline import OverrunError
 from ivmc.backends.duckdb.history import housekeeping_is_due
 from ivmc.backends.duckdb.records import StoredView
-from ivmc.backends.duckdb.runner import OverrunError, Runner, TableUse
+from ivmc.backends.duckdb.runner import Runner, TableUse
 from ivmc.errors import StartOverError
 from ivmc.runtime.backend import Maintenance
 from ivmc.runtime.failures import CannotStepError, TooCostlyError, overrun
@@ -23,7 +24,9 @@ class DatabaseMaintenance(Maintenance):
         self._capturing, self._logs, self._retry = capturing, capturing.logs, capturing.retry
         self._catalog, self._view, self._note = capturing.logs.catalog, view, note
         self._key, self._sources, self._state = view["key"], source_keys(view), self._catalog.states[view["key"]]
-        self._runner = Runner(self._logs, view, spares_children=mode != "incremental")
+        self._runner = Runner(
+            self._logs, view, "always" if mode == "incremental" else "if it pays" if mode == "auto" else "never"
+        )
         self._table_use: TableUse = "refill" if mode == "auto" else "replace"
         self._unreadable = [self._retry.unreadable[key] for key in self._sources if key in self._retry.unreadable]
         self.capture_seconds = capturing.share_of(self._key)
@@ -57,8 +60,8 @@ class DatabaseMaintenance(Maintenance):
             return self._runner.step(self._catalog.code(self._key), cursor, deadline, deadline + grace)
         except OverrunError as error:
             if not error.has_aborted:
-                raise overrun(error.seconds) from error
-            self._retry.overruns[self._key] = error.seconds
+                raise overrun(self._runner.seconds) from error
+            self._retry.overruns[self._key] = self._runner.seconds
             raise StartOverError from error
 
     def rebuild(self) -> None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import math
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import duckdb
 
+from ivmc.backends.duckdb.deadline import OverrunError, interrupting
 from ivmc.backends.duckdb.drift import require_its_own_files
 from ivmc.backends.duckdb.failures import StatementError, Work
 from ivmc.backends.duckdb.logs import Logs
@@ -20,26 +20,21 @@ from ivmc.runtime.records import source_keys
 from ivmc.sql.quoting import own
 from ivmc.sql.template import HAS_READ_ROWS, VARIABLE_CURSOR, Statement, render
 
-# Comparing more rows with the earlier result would cost as much as computing them.
+logger = logging.getLogger("ivmc")
+
+# So many rows are compared with the earlier result even if only a report needs their net changes.
 _LARGEST_COMPARED, _LARGEST_COMPARED_IF_PARKED = 100_000, 10_000
+_SECONDS_PER_ROW, _SECONDS_PER_VALUE = 100e-9, 30e-9  # what comparing costs
 
 # What becomes of the table of a view's rows. Parking replaces it once, to drop the state in it, and then refills it.
 TableUse = Literal["replace", "replace once", "refill"]
-
-
-class OverrunError(Exception):
-    """A step was abandoned before it had changed the view's rows."""
-
-    def __init__(self, seconds: float, has_aborted: bool) -> None:
-        super().__init__(seconds)
-        self.seconds, self.has_aborted = seconds, has_aborted  # interrupting a statement aborts the transaction
 
 
 @dataclass
 class Runner:
     logs: Logs
     view: StoredView
-    spares_children: bool = False  # whether readers may be rebuilt, if comparing a large result would cost more
+    compares_for_children: Literal["always", "if it pays", "never"]  # for a large result that is replaced
 
     def __post_init__(self) -> None:
         self._executor, self._session, self._catalog = self.logs.executor, self.logs.session, self.logs.catalog
@@ -63,7 +58,7 @@ class Runner:
                 self._advance_arrangements(code)
                 executor.keep_tables(code["step"]["statements"])
                 self._read_from(cursor, read)
-                with self._interrupting(interrupt_at):
+                with interrupting(self._session.con, interrupt_at):
                     self._run_within(code["step"]["statements"], deadline)
                     self._pass_on(code["step"])
                 may_cancel = self.counts == (0, 0) and self.logs.may_cancel(read, cursor)
@@ -96,37 +91,11 @@ class Runner:
     def _run_within(self, statements: Sequence[Statement], deadline: float) -> None:
         for statement in statements:
             if time.perf_counter() > deadline:
-                raise OverrunError(self.seconds, has_aborted=False)
+                raise OverrunError(has_aborted=False)
             if self._executor.run(statement) is not None and statement["writes"] == rows_table(self.view):
                 deadline = math.inf  # a rebuild would no longer know the old rows
 
-    @contextmanager
-    def _interrupting(self, at: float) -> Iterator[None]:
-        if at == math.inf:
-            yield
-            return
-        lock, is_over, has_fired = threading.Lock(), threading.Event(), threading.Event()
-
-        def interrupt() -> None:
-            # An interrupt that comes between two statements is lost, so it is repeated.
-            while not is_over.wait(0.01 if has_fired.is_set() else at - time.perf_counter()):
-                with lock:
-                    if not is_over.is_set():
-                        has_fired.set()
-                        self._session.con.interrupt()
-
-        try:
-            threading.Thread(target=interrupt, daemon=True).start()
-            yield
-        except duckdb.Error as error:
-            if has_fired.is_set():
-                raise OverrunError(self.seconds, has_aborted=True) from error
-            raise
-        finally:
-            with lock:
-                is_over.set()
-
-    def rebuild(self, code: Code, has_rows: bool = True) -> float:
+    def rebuild(self, code: Code, has_rows: bool = True, interrupt_at: float = math.inf) -> float:
         """Build all the view's tables, and return the seconds. With `has_rows`, compare with the earlier result."""
         work: Work = "query" if self.view["strategy"] == "recompute" else "rebuild"
         if work == "query":
@@ -135,7 +104,8 @@ class Runner:
         for name, arrangement in code["arrangements"].items():
             self._catalog.source_states[arrangement["source"]]["arrangements"][name] = self._catalog.step
             build += arrangement["build"]
-        return self._replace_rows(code, [*build, *code["build"]], work, _LARGEST_COMPARED if has_rows else None)
+        most_compared = _LARGEST_COMPARED if has_rows else None
+        return self._replace_rows(code, [*build, *code["build"]], work, most_compared, interrupt_at=interrupt_at)
 
     def recompute(self, code: Code, table: TableUse) -> float:
         """Fill only the table of the view's rows, by the plain query. Return the seconds that this took."""
@@ -145,7 +115,13 @@ class Runner:
         return self._replace_rows(code, [code["recompute"]], "query", _LARGEST_COMPARED_IF_PARKED, table)
 
     def _replace_rows(
-        self, code: Code, build: Sequence[Statement], work: Work, most_compared: int | None, table: TableUse = "replace"
+        self,
+        code: Code,
+        build: Sequence[Statement],
+        work: Work,
+        most_compared: int | None,
+        table: TableUse = "replace",
+        interrupt_at: float = math.inf,
     ) -> float:
         session, executor, key = self._session, self._executor, self.view["key"]
         try:
@@ -160,12 +136,16 @@ class Runner:
                 table = table if before <= _LARGEST_COMPARED_IF_PARKED else "replace"
                 build = code["refill"] if table == "refill" else build
                 self._plan_ahead(code, table)
-                is_needed = self._catalog.has_consumers(key) or (self._is_read and not self.spares_children)
+                is_needed = self._catalog.has_consumers(key) or self._children_gain(before)
                 compares = most_compared is not None and (is_needed or before <= most_compared)
                 if compares:
                     executor.run(code["remember"])
                 start = time.perf_counter()
-                executor.run_all(build)
+                with interrupting(session.con, interrupt_at):
+                    for number, statement in enumerate(build, 1):
+                        if work == "rebuild":
+                            logger.info("building %s, table %d of %d", self.view["label"], number, len(build))
+                        executor.run(statement)
                 seconds = time.perf_counter() - start
                 if compares:
                     executor.run_all(code["compare"]["statements"])
@@ -175,6 +155,15 @@ class Runner:
                 return seconds
         except duckdb.Error as error:
             raise StatementError(self.view, work, error) from error
+
+    def _children_gain(self, rows: int) -> bool:
+        """Tell whether to find the net changes of so many rows, without which all below the view is computed again."""
+        catalog, key = self._catalog, self.view["key"]
+        if not self._is_read or self.compares_for_children != "if it pays":
+            return self._is_read and self.compares_for_children == "always"
+        below = (catalog.states[one] for one in catalog.with_dependents(catalog.stepping_readers(key)))
+        saved = sum(state["costs"]["query_seconds"] for state in below if not state["parked"])
+        return saved > rows * (_SECONDS_PER_ROW + _SECONDS_PER_VALUE * len(self.view["output"]["fields"]))
 
     def _plan_ahead(self, code: Code, table: TableUse) -> None:
         """Replacing a table changes DuckDB's catalog, which invalidates the prepared statements."""

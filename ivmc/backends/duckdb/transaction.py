@@ -17,6 +17,7 @@ from ivmc.backends.duckdb.drift import Drift, DriftError, plans_to_replace
 from ivmc.backends.duckdb.logged_source import LoggedSource, Unlogged
 from ivmc.backends.duckdb.logs import Logs
 from ivmc.backends.duckdb.maintenance import DatabaseMaintenance
+from ivmc.backends.duckdb.measuring import Measures
 from ivmc.backends.duckdb.records import managed_rows, rows_table
 from ivmc.backends.duckdb.replication import Replication
 from ivmc.errors import Error
@@ -27,10 +28,9 @@ from ivmc.runtime.records import Run, path_of
 from ivmc.runtime.reports import Comparison, DeclaredReport, SourceReport, Space, Storage
 from ivmc.runtime.selection import Request, Selection
 from ivmc.sources.base import Source
-from ivmc.sql.catalog import stored_bytes
 from ivmc.sql.catalog_cache import cache_on
 from ivmc.sql.prepared import prepared_on
-from ivmc.sql.quoting import SCHEMA, own, qualified
+from ivmc.sql.quoting import qualified
 
 if TYPE_CHECKING:
     from ivmc.compiler.plan.operators import Operator
@@ -55,7 +55,7 @@ class DatabaseTransaction(Transaction):
         self._repaired: set[tuple[str, str]] = set()  # each view with the reason for which it was bound again
         self._notes: dict[str, str] = {}  # what those repairs did to captures, by view
         self._has_deployed = self._has_dropped = False
-        self._replication = Replication(catalog, retry)
+        self._replication, self._measures = Replication(catalog, retry), Measures(catalog)
 
     # Looking
 
@@ -76,7 +76,7 @@ class DatabaseTransaction(Transaction):
 
     def describe_declared(self, source: str) -> DeclaredReport:
         catalog, declared = self.catalog, self.catalog.declared[source]
-        rows = next((space.rows for space in self._measure([managed_rows(declared)]).values()), None)
+        rows = next((space.rows for space in self._measures.of([managed_rows(declared)]).values()), None)
         problem, slot, lag = self._replication.report(source) if declared["subscription"] else ("", "", None)
         if not catalog.shows(declared):
             problem = "it was dropped or replaced outside ivmc; run `ivmc create` on its definition to get it back"
@@ -89,7 +89,7 @@ class DatabaseTransaction(Transaction):
         capture = self.catalog.capture(source) if source in self.catalog.sources else None
         if not capture or capture.is_pipeline or not capture.is_data:
             return None
-        spaces = self._measure([capture.log.name, *capture.tables]).values()
+        spaces = self._measures.of([capture.log.name, *capture.tables]).values()
         return SourceReport(
             mode=capture.record["mode"],
             space=Space(sum(space.rows for space in spaces), sum(space.bytes for space in spaces)),
@@ -98,17 +98,18 @@ class DatabaseTransaction(Transaction):
             advice=scan_advice(self.catalog, capture),
         )
 
+    def survey(self) -> None:
+        catalog = self.catalog
+        captures = (catalog.capture(key) for key in catalog.sources if not catalog.capture(key).is_pipeline)
+        kept = [name for capture in captures for name in (capture.log.name, *capture.tables)]
+        kept += (name for view in catalog.views.values() for name in view["tables"] if name != rows_table(view))
+        self._measures.take([*kept, *map(rows_table, catalog.views.values())], kept)
+        if self._unlogged:
+            self._unlogged.look_at_all()
+
     def storage(self, view: str) -> Storage:
         stored = self.catalog.views[view]
-        return Storage(rows_table(stored), self._measure(stored["tables"]))
-
-    def _measure(self, tables: Sequence[str]) -> dict[str, Space]:
-        """Measure the listed bookkeeping tables that exist."""
-        session, present = self._session, filter(self.catalog.objects.own, tables)
-        return {
-            name: Space(session.value(f"SELECT count(*) FROM {own(name)}"), stored_bytes(session, (SCHEMA, name)))
-            for name in present
-        }
+        return Storage(rows_table(stored), self._measures.of(stored["tables"]))
 
     def operators(self, view: str) -> Sequence[Operator]:
         return self.catalog.code(view)["operators"]
@@ -173,7 +174,7 @@ class DatabaseTransaction(Transaction):
         self.catalog.reload()
         waiting = self.catalog.views if is_alone else self.catalog.with_dependents(failed)
         deployment = DatabaseDeployment(self.catalog, self._options, self._retry, waiting)
-        self.rebuilt = {**self.rebuilt, **deployment.repair(reasons)}
+        self.rebuilt = {**self.rebuilt, **deployment.repair(reasons, in_a_refresh=True)}
         self._notes |= deployment.notes()
         self.catalog.reload()
 

@@ -106,7 +106,7 @@ def test_redefined_macros_and_views_are_noticed(db, reason):
     db.create(a="SELECT taxed(v) AS x FROM big", child="SELECT sum(x) FROM a", other=TOTALS)
     db.run(program.refresh)
     db.run(REDEFINED[reason])
-    assert db.refresh() == {"a": "full", "child": "full", "other": "skipped"}
+    assert db.refresh() == {"a": "full", "child": "incremental", "other": "skipped"}
     assert db.results["a"].reason == reason
     assert "has been redefined" in db.refuses(program.refresh)
 

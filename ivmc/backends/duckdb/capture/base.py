@@ -108,6 +108,17 @@ class Capture(Installation):
         """Log what has changed since the offset. It may give up if that would take more seconds than `budget`."""
         return Found()
 
+    def checksum_query(self) -> str:
+        """Return a query for two integers that sum the source up, if it is so small that asking costs the most.
+
+        Many such queries run as one statement. `is_unchanged` then gets each one's answer.
+        """
+        return ""
+
+    def is_unchanged(self, checksum: Sequence[int]) -> bool:
+        """Tell whether `find` would find nothing. If not, `find` has to be called next."""
+        return False
+
     def count_unlogged(self, run: Executor) -> int | None:
         """Count the rows that `find` would log, if that can be done. This writes only temporary tables."""
         return 0

@@ -26,6 +26,7 @@ MANY = -1  # in place of a chunk: a run of them that is summed up as one, such a
 UNCOMMITTED = 2**40  # from this chunk on lie the rows that the open transaction has inserted
 
 _RECENT = 16  # chunks; most corrections are to the latest rows
+_SMALL_TABLE = 8  # chunks; summing so many takes less time than planning the search for those that differ
 _FEW_CHUNKS = 80  # a second statement would cost more than summing each of these
 _MOST_SPANS = 8  # ranges of rowids in one condition
 _FEW_ROWS = 200_000  # so many are always compared
@@ -44,8 +45,9 @@ class Difference(NamedTuple):
 
 
 class ChunksCapture(TableCapture, Suspendable):
-    """The offset holds the last chunk, the first that changed lately, and the time of one pass."""
+    """The offset holds the last chunk, the first that changed lately, the time of one pass, and the chunks' totals."""
 
+    _totals: list[int] | None = None  # of the table, if this transaction has asked for them
     scanned: ClassVar[str] = "_checksum"  # the sum that each refresh compares
     suffixes = (SNAPSHOT, "chunks")
 
@@ -91,11 +93,22 @@ class ChunksCapture(TableCapture, Suspendable):
 
     def install(self, run: Executor) -> None:
         super().install(run)
-        [(last,)] = run.rows(f"SELECT max(_chunk) FROM {self.chunks} WHERE _chunk < {UNCOMMITTED}")
-        self.offset |= {"last": last or 0, "hot": last or 0}
+        [(last, *totals)] = run.rows(
+            f"SELECT max(_chunk) FILTER (_chunk < {UNCOMMITTED}), sum(_rows), bit_xor(_checksum) FROM {self.chunks}"
+        )
+        self.offset |= {"last": last or 0, "hot": last or 0, "totals": [total or 0 for total in totals]}
         self.scan(run)
 
     # Finding the chunks that differ
+
+    def checksum_query(self) -> str:
+        if self.offset["last"] >= _SMALL_TABLE or self.source["kind"] == "attached":
+            return ""
+        return f"SELECT count(*), {self._sum('_checksum')} FROM ({self._rows()}) AS r"
+
+    def is_unchanged(self, checksum: Sequence[int]) -> bool:
+        self._totals = list(checksum)
+        return self._totals == self.offset.get("totals") and not self.offset.get("is_suspect")
 
     def differing(self, name: str, first: object = 0, end: object = None, with_head: bool = False) -> str:
         """Return a query for the Differences in one sum, among the chunks from `first` and before `end`."""
@@ -222,8 +235,11 @@ INSERT INTO {chunks} SELECT * EXCLUDE (_left) FROM d WHERE _left IS NULL"""
 
         Then the chunks that were compared are not those that were found to differ, and the search is made again.
         """
+        self.offset.pop("totals", None)
         if self.source["kind"] != "attached":
-            return self.search(run, budget)
+            found, totals, self._totals = self.search(run, budget), self._totals, None
+            self.offset |= {"totals": totals} if totals and not found.is_behind else {}
+            return found
         purpose, lost = self._purpose("has a checkpoint renumbered its rows?"), ""
         numbering = run.rows(self._numbering, purpose)
         while not (found := self.search(run, budget)).is_behind:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ivmc.backends.duckdb.capture.append import AppendCapture
 from ivmc.backends.duckdb.capture.base import Capture
 from ivmc.backends.duckdb.capture.chunks import ChunksCapture
 from ivmc.backends.duckdb.capture.clock import ClockCapture
@@ -20,7 +21,7 @@ METHODS: dict[str, type[Capture]] = {
     "trigger": TriggerCapture,
     "managed": ManagedCapture,
     "chunks": ChunksCapture,
-    "append": PromiseCapture,
+    "append": AppendCapture,
     "version": PromiseCapture,
     "table comparison": TableComparison,
     "function comparison": FunctionComparison,

@@ -25,7 +25,7 @@ from ivmc.sql.catalog import Objects
 from ivmc.sql.quoting import literal, own
 from ivmc.sql.template import Statement, plain
 
-_ROTATION = 64  # refreshes in which the whole table is audited
+ROTATION = 64  # refreshes in which the whole table is audited
 _MOST_ROWS_PER_MATCH = 1000  # marks are short, so fewer matches among renumbered rows may be chance
 _EVIDENCE = "has a row moved, or broken the promise?"
 
@@ -52,18 +52,21 @@ class PromiseCapture(ChunksCapture):
             "_promised": self.version() and "r._version",
         }
 
+    def checksum_query(self) -> str:
+        return ""  # its search can miss a change, so the table's totals may not be those of the snapshot
+
     def setup(self) -> list[Statement]:
         turns = (plain(f"CREATE OR REPLACE TABLE {own(name)} AS SELECT 0 AS _turn") for name in self.tables[2:])
         return [*super().setup(), *turns]
 
     def find(self, run: Executor, objects: Objects, budget: float | None) -> Found:
-        self._notice_replacement(objects)
+        self.notice_replacement(objects)
         return super().find(run, objects, budget)
 
     def end_step(self, run: Executor, objects: Objects) -> None:
-        self._notice_replacement(objects)
+        self.notice_replacement(objects)
 
-    def _notice_replacement(self, objects: Objects) -> None:
+    def notice_replacement(self, objects: Objects) -> None:
         """Ids are given out anew when a database is opened. If only the table's has changed, it was replaced."""
         table, snapshot = objects.tables.get(objects.name(self.source["path"])), objects.own(self.tables[0])
         before, self.offset["ids"] = self.offset.get("ids"), [table and table.oid, snapshot and snapshot.oid]
@@ -73,7 +76,7 @@ class PromiseCapture(ChunksCapture):
     def search(self, run: Executor, budget: float | None) -> Found:
         self._is_broken = self._is_renumbered = False
         last, start = self.offset["last"], self.offset.get("audited", 0)
-        end = start + math.ceil((last + 1) / _ROTATION)
+        end = start + math.ceil((last + 1) / ROTATION)
         self.offset["audited"] = end if end <= last else 0
         scanned, audited = self.scan(run), self.audit(run, start, end)
         [(stored,)] = run.rows(f"SELECT list(_chunk) FROM {self.chunks}", self._purpose("its chunks"), [])
@@ -86,13 +89,16 @@ class PromiseCapture(ChunksCapture):
             self.offset.pop("is_suspect", False)
         if not self._is_broken:
             return found
-        note = f"`ivmc create FILE --capture {self.label}=diff` needs no promise"
-        return found._replace(lost=self._broken, note=note)
+        return found._replace(lost=self.breach, note=self.way_out)
 
     @property
-    def _broken(self) -> str:
-        breach = "a row changed, and its version did not" if self.version() else "a row was updated"
-        return f"the promise about {self.label} was broken: {breach}"
+    def way_out(self) -> str:
+        return f"`ivmc create FILE --capture {self.label}=diff` needs no promise"
+
+    @property
+    def breach(self) -> str:
+        what = "a row changed, and its version did not" if self.version() else "a row was updated"
+        return f"the promise about {self.label} was broken: {what}"
 
     def _end_check(self, differing: str) -> str:
         """If a checkpoint has renumbered the end of the table, that shows in the last chunk that seems unchanged.
@@ -146,12 +152,12 @@ FROM {moved}"""
             return []
         is_broken = f"_is_same_row OR (_has_changed AND NOT _has_moved AND NOT EXISTS ({self._new_end()}))"
         holds = f"SELECT NOT ({is_broken}) FROM ({self._evidence()})"
-        return [checks.holds(holds, f"{self._broken}. {checks.REBUILD}", "the promise was kept")]
+        return [checks.holds(holds, f"{self.breach}. {checks.REBUILD}", "the promise was kept")]
 
     def script_search(self) -> list[Statement]:
         turn, slice_, suspect = own(self.tables[2]), self._scratch("slice"), self._scratch("suspect")
         last = f"SELECT max(_chunk) FROM {self.chunks} WHERE _chunk < {UNCOMMITTED}"
-        width = f"(coalesce(({last}), 0) // {_ROTATION} + 1)"
+        width = f"(coalesce(({last}), 0) // {ROTATION} + 1)"
         start, end = (f"getvariable({literal(slice_)})[{i}]" for i in (1, 2))
         scanned = self._scratch("scanned")
         differing = f"SELECT _chunk FROM {scanned}"
@@ -164,7 +170,7 @@ FROM {moved}"""
         is_suspect = f"SELECT _has_moved OR _has_changed FROM ({self._evidence()})"
         everything = f"FROM ({self.differing('_checksum')}) WHERE getvariable({literal(suspect)})"
         return [
-            plain(f"UPDATE {turn} SET _turn = (_turn + 1) % {_ROTATION}", self._purpose("audit the next slice")),
+            plain(f"UPDATE {turn} SET _turn = (_turn + 1) % {ROTATION}", self._purpose("audit the next slice")),
             plain(f"SELECT [_turn * {width}, (_turn + 1) * {width}] FROM {turn}", sets=slice_),
             plain(self.differing(self.scanned), self._purpose("the chunks that differ, by the promise"), makes=scanned),
             *self.script_round("\nUNION ALL ".join(chunks), "moved", self._script_examine()),
@@ -177,7 +183,7 @@ FROM {moved}"""
         if self.version():
             promise = f"a row which changes gets another {self.details['column']}"
         reloaded = "A table that is replaced, or emptied and reloaded, needs diff"
-        return f"you promise that {promise}. An audit finds a breach within {_ROTATION} refreshes. {reloaded}"
+        return f"you promise that {promise}. An audit finds a breach within {ROTATION} refreshes. {reloaded}"
 
     def faster_option(self) -> str:
         return ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 
 from ivmc.backends.duckdb.capture.planning import view_capture
 from ivmc.backends.duckdb.deploy import first_build
@@ -28,7 +29,7 @@ def open_log(logs: Logs, view: StoredView) -> None:
     logs.survey_later(key)
 
 
-def build(logs: Logs, done: Compiled, reason: str) -> tuple[Run, bool]:
+def build(logs: Logs, done: Compiled, reason: str, children_can_step: bool) -> tuple[Run, bool]:
     """Build a view. Return the record of that, and whether its rows agree with the plain query's."""
     catalog, view, key = logs.catalog, done.view, done.view["key"]
     logging.getLogger("ivmc").info("building %s", view["label"])
@@ -47,8 +48,11 @@ def build(logs: Logs, done: Compiled, reason: str) -> tuple[Run, bool]:
         catalog.invalidate_consumers(key)  # changes to the old columns cannot be continued in the new ones
     elif key in catalog.sources:  # the log stays, but an earlier release may have printed its SQL
         catalog.put_source(view_capture(view["output"]["source"], view["output"]["fields"]))
-    work = Runner(logs, view, spares_children=True)  # its children are about to be built too
-    seconds = work.rebuild(done.code, has_rows=is_same)
+    budget = first_build.budget(logs, done)
+    work = Runner(logs, view, "if it pays" if children_can_step else "never")
+    seconds = work.rebuild(done.code, has_rows=is_same, interrupt_at=time.perf_counter() + budget)
+    if work.has_lost_delta and children_can_step:
+        logs.invalidate(key, f"{view['label']} was rebuilt")
     if moves_log:
         _continue_log(logs, view)
     logs.executor.run_all(exposure(view, done.code, catalog.session.full_path(path_of(view)), comments))

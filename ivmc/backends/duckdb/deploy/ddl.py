@@ -55,6 +55,12 @@ class Ddl:
                 return bool(catalog.macro(self.session, entry.path, entry.is_table_macro))
         return catalog.has_object(self.session, entry.kind, entry.path)
 
+    def is_in_place(self, entry: Entry) -> bool:
+        """Tell whether `create` would leave an object as it is."""
+        if not self.exists(entry) or (entry.kind == "view" and self.kind_of(entry.path) == "table"):
+            return False
+        return entry.kind not in REPLACEABLE or entry.optional or self._is_as_written(entry)
+
     def create(self, entry: Entry, is_trial: bool) -> None:
         """Make what is missing, and replace what differs if the entry asks for that."""
         name, whole = label(entry.path), self.session.full_path(entry.path)

@@ -6,6 +6,7 @@ bind every definition, plan the captures, install them, then plan and build each
 
 from __future__ import annotations
 
+import time
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -16,9 +17,11 @@ from ivmc.backends.duckdb.attempts import RetryState
 from ivmc.backends.duckdb.capture.methods import capture_of
 from ivmc.backends.duckdb.capture.record import CaptureRecord
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
+from ivmc.backends.duckdb.deadline import OverrunError
 from ivmc.backends.duckdb.deploy.builder import build, open_log
 from ivmc.backends.duckdb.deploy.captures import Installer
 from ivmc.backends.duckdb.deploy.first_build import DISAGREES
+from ivmc.backends.duckdb.deploy.unedited import unedited_views
 from ivmc.backends.duckdb.deploy.workspace import Workspace
 from ivmc.backends.duckdb.drift import has_its_tables, outgrown, reachable_names
 from ivmc.backends.duckdb.failures import CaptureError
@@ -67,6 +70,7 @@ class DatabaseDeployment(Deployment):
         self._captures: dict[str, CaptureRecord] = {}  # the planned captures, by source
         self._is_trial, self._replication = False, replication
         self.workspace = Workspace(catalog, fallbacks=self._fallbacks, damaged=self._damaged)
+        self.workspace.children_can_step = bool(self._waiting)
         self.bound, self.changed = self.workspace.bound, self.workspace.changed
         self.declared = self.workspace.declarer.actions
         self.installer = Installer(self.workspace.binder, self.logs, options)
@@ -79,8 +83,13 @@ class DatabaseDeployment(Deployment):
         entries = [workspace.ddl.qualify(entry) for entry in entries]
         self.given = {workspace.key_of(entry): entry for entry in entries if entry.kind == "materialized"}
         self._is_trial = is_trial
-        kept = {}
-        for key, entry in self.given.items():
+        if self.may_skip_unedited:
+            with catalog.session.surviving_errors():
+                self.unedited = unedited_views(catalog, workspace.ddl, entries, self.given, self.options)
+        skipped = {self.given[key] for key in self.unedited}
+        entries, kept = [entry for entry in entries if entry not in skipped], {}
+        edited = {key: entry for key, entry in self.given.items() if entry not in skipped}
+        for key, entry in edited.items():
             old = catalog.views.get(key)
             if old and (definition := kept_definition(entry, old["definition"], old["label"])):
                 kept[entry] = definition
@@ -88,10 +97,10 @@ class DatabaseDeployment(Deployment):
                 self._fallbacks.pop(key, None)  # an edited view gets a new chance
         with workspace.open(is_trial):
             self._bind(entries, kept)
-            for key, entry in self.given.items():
+            for key, entry in edited.items():
                 workspace.bound[key].locations.refuse_copied_project(label(entry.path), entry.origin)
             yield
-            self._captures = self._plan_captures(self.given)
+            self._captures = self._plan_captures(edited)
             if not is_trial:
                 workspace.keep_objects()
 
@@ -106,14 +115,17 @@ class DatabaseDeployment(Deployment):
         self._apply(self._captures, reasons)
 
     def sources(self, key: str) -> Iterator[Captured]:
-        read = self.workspace.bound[key] if self._is_trial else None
-        for one in read.inputs if read else self.catalog.views[key]["inputs"]:
-            if record := self._captures.get(one["source"]["key"]):
-                capture = capture_of(record) if self._is_trial else self.catalog.capture(one["source"]["key"])
-                note = scan_advice(self.catalog, capture) or capture.note()
+        catalog, read = self.catalog, self.workspace.bound.get(key) if self._is_trial else None
+        for source in (one["source"]["key"] for one in (read.inputs if read else catalog.views[key]["inputs"])):
+            planned = self._captures.get(source) if self._is_trial else None
+            if source not in catalog.views and source not in self.workspace.bound:
+                capture = capture_of(planned) if planned else catalog.capture(source)
+                note = scan_advice(catalog, capture) or capture.note()
                 yield Captured(capture.label, capture.record["mode"], note, capture.warning())
 
     def warnings(self, key: str) -> Iterator[str]:
+        if key in self.unedited:
+            return
         bound, session = self.workspace.bound[key], self.catalog.session
         view, found = label(bound.path), bound.references
         for name in sorted(found.functions):
@@ -133,11 +145,12 @@ class DatabaseDeployment(Deployment):
         """Say for each view what a repair has done to the capture of its sources."""
         return {key: note for source, note in self.installer.notes.items() for key in self.catalog.readers(source)}
 
-    def repair(self, reasons: Mapping[str, str]) -> dict[str, Run]:
+    def repair(self, reasons: Mapping[str, str], in_a_refresh: bool = False) -> dict[str, Run]:
         """Bind these stored views again, and rebuild those that need it. Return the records of the builds."""
         views = [self.catalog.views[key] for key in reasons]
         self._damaged.update(view["key"] for view in views if outgrown(self.catalog, view))
         self.catalog.begin_step()
+        self.workspace.children_can_step |= in_a_refresh
         with self.workspace.open():
             problems = {view["key"]: problem for view in views if (problem := self._changed_column(view))}
             definitions = self._stored_definitions(reasons)
@@ -237,8 +250,8 @@ class DatabaseDeployment(Deployment):
             else:
                 self._update_text(key)
         for key in self._waiting.difference(workspace.bound):
-            if rebuilt := [catalog.views[one]["label"] for one in catalog.views[key]["parents"] if one in runs]:
-                catalog.await_repair(key, f"{rebuilt[0]} was rebuilt")
+            if reshaped := [one for one in catalog.views[key]["parents"] if one in workspace.reshaped]:
+                catalog.await_repair(key, f"{catalog.views[reshaped[0]]['label']} was rebuilt")
         history.record(catalog, runs)
         catalog.drop_unread_sources()
         self._record_bindings()
@@ -314,7 +327,18 @@ class DatabaseDeployment(Deployment):
         except RecursionError as error:
             self.retry.fallbacks[key] = TOO_DEEP
             raise StartOverError(f"{label(self.workspace.bound[key].path)}: {TOO_DEEP}") from error
-        run, is_right = build(self.logs, done, reason)
+        start = time.perf_counter()
+        try:
+            run, is_right = build(self.logs, done, reason, self.workspace.children_can_step)
+        except OverrunError as error:
+            overrun = (
+                f"its first build was abandoned after {time.perf_counter() - start:.0f} s, far longer than its query"
+            )
+            if not self.retry.may_recompute:
+                raise Error(f"{done.view['label']} is refused as not strictly incremental: {overrun}") from error
+            self.retry.fall_back([key], overrun)
+            advice = "Create it outside your transaction, where it can fall back to recomputing"
+            raise StartOverError(f"{done.view['label']}: {overrun}. {advice}") from error
         if not is_right:
             self._disagreeing.append(key)
         return run

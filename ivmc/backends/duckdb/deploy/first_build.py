@@ -1,7 +1,8 @@
-"""Runs the plain query of a view that has just been built: to time it, and to catch a rule that gives other rows."""
+"""Runs the plain query of a view that is built: to limit the time, and to catch a rule that gives other rows."""
 
 from __future__ import annotations
 
+import math
 import time
 from typing import NamedTuple
 
@@ -20,12 +21,30 @@ from ivmc.sql.quoting import own, qualified
 DISAGREES = "its incremental plan gave other rows than its query, which is a bug in ivmc; please report it"
 
 _MANY_ROWS = 1_000_000  # a larger result is not stored a second time, which would take as much space again
+_TIMES_THE_QUERY, _LEAST_SECONDS, _SECONDS_PER_ROW = 10, 5, 1e-6  # a build's budget; a row counts once for each table
 _EXPECTED = "temp._ivmc_expected"
 
 
 class Checked(NamedTuple):
     query_seconds: float  # what a refresh has to beat
     is_right: bool  # as far as can be told
+
+
+def budget(logs: Logs, done: Compiled) -> float:
+    """Return the seconds after which a build has run away. They are generous, since a slow one is needed only once."""
+    session, view = logs.session, done.view
+    if view["strategy"] == "recompute":
+        return math.inf
+    start = time.perf_counter()
+    try:
+        with for_its_query(session, view):
+            counts = f"SELECT count(*), count(COLUMNS(*)) FROM ({as_written(done.code['query'])})"
+            [(rows, *_)] = session.rows(counts, recurs=False)
+    except duckdb.Error as error:
+        raise StatementError(view, "query", error) from error
+    written = len(view["tables"]) * (rows + sum(view["planned_rows"].values()))
+    allowed: float = _TIMES_THE_QUERY * (time.perf_counter() - start) + _LEAST_SECONDS + _SECONDS_PER_ROW * written
+    return allowed * (10 if session.joins_transaction else 1)  # there, an interrupt would abort the user's work
 
 
 def check(logs: Logs, done: Compiled, build_seconds: float) -> Checked:

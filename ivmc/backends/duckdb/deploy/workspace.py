@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 import duckdb
 
+from ivmc.backends.duckdb.capture.log import log_of
 from ivmc.backends.duckdb.capture.record import CaptureRecord
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.deploy.compiler import Compiled, Compiler
@@ -55,6 +56,8 @@ class Workspace:
         self.entries: list[Entry] = []  # with full names, in the order in which they were handled
         self.bound: dict[str, BoundView] = {}  # parents first
         self.changed: set[str] = set()  # the bound views that have to be built
+        self.children_can_step = False  # whether a refresh follows, so a view need not be built along with its parent
+        self.reshaped: set[str] = set()  # the changed views whose children have to be built as well
         self._parents: dict[str, list[str]] = {}
         self._stand_ins, self._is_trial = ExitStack(), False
         self.declarer = Declarer(self.catalog, self.ddl)
@@ -134,11 +137,19 @@ class Workspace:
         self._parents[key] = list(dict.fromkeys([*views, *parents]))
         if not self._is_unchanged(bound):
             self.changed.add(key)
+            self.reshaped.update(() if self.children_can_step and self._keeps_its_log(bound) else [key])
         return bound
+
+    def _keeps_its_log(self, bound: BoundView) -> bool:
+        """Tell whether a view's new rows can be compared with its old ones, as the builder will then do."""
+        old = self.catalog.views.get(bound.key)
+        if not old or not self.catalog.objects.has_own(rows_table(old), log_of(bound.key)):
+            return False
+        return (old["columns"], old["output"]["fields"]) == ([*map(list, bound.columns)], bound.output["fields"])
 
     def _is_unchanged(self, bound: BoundView) -> bool:
         old = self.catalog.views.get(bound.key)
-        if not old or self.prefix or bound.key in self.damaged or self.changed.intersection(self._parents[bound.key]):
+        if not old or self.prefix or bound.key in self.damaged or self.reshaped.intersection(self._parents[bound.key]):
             return False
         is_same = (old["fingerprint"], old["compiler"]) == (bound.fingerprint, __version__)
         return is_same and self.catalog.is_exposed(old)

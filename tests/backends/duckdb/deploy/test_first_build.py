@@ -17,10 +17,10 @@ def spoil(monkeypatch):
     """Adds a statement to the build of each incremental view `a`, as a faulty rule would."""
 
     def spoil(statement):
-        def build(sources, done, reason):
+        def build(sources, done, *others):
             if done.view["key"] == "a" and done.view["strategy"] != "recompute":
                 done = replace(done, code={**done.code, "build": [*done.code["build"], statement]})
-            return builder.build(sources, done, reason)
+            return builder.build(sources, done, *others)
 
         statement = plain(statement.format('_ivmc."a$rows"'))
         monkeypatch.setattr("ivmc.backends.duckdb.deploy.deployment.build", build)
