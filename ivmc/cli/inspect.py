@@ -12,14 +12,15 @@ import ivmc
 from ivmc.cli import options
 from ivmc.cli.database import Database, utf8
 from ivmc.cli.progress import progress
-from ivmc.cli.terminal import duration, labelled, remark, report, show, show_code, show_json, table
+from ivmc.cli.terminal import labelled, remark, report, show, show_code, show_json, table
 from ivmc.errors import one_line
 from ivmc.runtime.plans import byte_size
+from ivmc.runtime.verdict import duration
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
 
-    from ivmc.runtime.status import SourceStatus, ViewStatus
+    from ivmc.runtime.status import SourceStatus
 
 
 @click.command(short_help="Show how views are maintained.")
@@ -95,13 +96,11 @@ def status(db: Database, max_age: float | None, as_json: bool) -> None:
 
 
 def _status_tables(found: ivmc.Status) -> list[str]:
-    def state(one: ViewStatus | SourceStatus) -> tuple[int | None, int, str]:
-        return one.pending, one.state_rows, byte_size(one.state_bytes)
-
-    state_header = [">pending", ">state rows", ">state size"]
+    sources = ((s.source, s.mode, s.pending, s.state_rows, byte_size(s.state_bytes)) for s in found.sources)
     views = (
-        (v.view, v.strategy, v.rows, *state(v), f"{duration(v.age)} ago", v.mode, duration(v.seconds), v.reason)
+        (v.view, v.strategy, v.rows, v.pending, byte_size(v.state_bytes), duration(v.age), v.mode, *times, v.reason)
         for v in found.views
+        for times in [map(duration, (v.seconds, v.query_seconds))]
     )
     notes = [
         *((v.view, text) for v in found.views for text in (v.problem, v.parked and f"parked, because {v.parked}")),
@@ -109,8 +108,8 @@ def _status_tables(found: ivmc.Status) -> list[str]:
         *((c.consumer, c.problem) for c in found.consumers),
     ]
     return [
-        table(["view", "strategy", ">rows", *state_header, "refreshed", "mode", ">took", "reason"], views),
-        table(["source", "capture", *state_header], ((s.source, s.mode, *state(s)) for s in found.sources)),
+        table(["view", "strategy", ">rows", ">pending", ">state", ">age", "mode", ">took", ">query", "reason"], views),
+        table(["source", "capture", ">pending", ">state rows", ">state size"], sources),
         table(["slot", ">lag", "sources"], _slots(found.sources)),
         table(["consumer", "view", ">pending"], ((c.consumer, c.view, c.pending) for c in found.consumers)),
         labelled(notes),

@@ -14,8 +14,9 @@ import ivmc
 from ivmc.cli import options
 from ivmc.cli.database import Database
 from ivmc.cli.progress import progress
-from ivmc.cli.terminal import duration, note, remark, show, show_json, table
+from ivmc.cli.terminal import note, remark, show, show_json, table
 from ivmc.errors import BusyError, Error
+from ivmc.runtime.verdict import duration
 from ivmc.sql.interrupts import raise_if_interrupted
 
 _LEAST_PAUSE = 0.05  # seconds in which other processes can take the lock, however long a refresh takes
@@ -82,7 +83,15 @@ def refresh(
 
 def _show_tables(results: list[ivmc.Refreshed]) -> None:
     rows = (
-        (r.view, r.mode, r.rows_added, r.rows_removed, duration(r.seconds), r.reason.partition("\n")[0])
+        (
+            r.view,
+            r.mode,
+            r.rows_added,
+            r.rows_removed,
+            duration(r.seconds),
+            duration(r.query_seconds),
+            r.reason.partition("\n")[0],
+        )
         for r in results
     )
     timings = (
@@ -91,7 +100,7 @@ def _show_tables(results: list[ivmc.Refreshed]) -> None:
         for t in r.profile
     )
     show(
-        table(["view", "mode", ">added", ">removed", ">time", "reason"], rows),
+        table(["view", "mode", ">added", ">removed", ">time", ">query", "reason"], rows),
         table(["view", ">time", ">rows", "statement"], timings),
     )
 

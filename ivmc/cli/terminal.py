@@ -7,6 +7,7 @@ import io
 import json
 import os
 import sys
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -17,6 +18,7 @@ import click
 
 from ivmc.errors import one_line, printable
 
+WIDTH, _SHORT_NAME, _INDENT = 120, 20, "  "
 QUIET = "ivmc.quiet"
 _ASCII = str.maketrans({"│": "|", "├": "+", "└": "`", "─": "-", "−": "-", "×": "x", "…": "...", "Δ": "delta "})
 
@@ -87,26 +89,44 @@ def _plain(value: Any) -> object:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Align rows under a header, or return "" for no rows. A heading that starts with `>` aligns to the right."""
+    """Align rows under a header, or return "" for no rows. A heading that starts with `>` aligns to the right.
+
+    So that it fits, a long name in the first column gets a line of its own, and so does a long text in the last.
+    """
     lines = [[name.removeprefix(">") for name in header], *([_cell(value) for value in row] for row in rows)]
     if len(lines) == 1:
         return ""
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    last = widths[-1] if header[-1].startswith(">") else len(header[-1])
+    widths[0] = min(widths[0], max(_SHORT_NAME, WIDTH - sum(widths[1:-1]) - last - 2 * (len(widths) - 1)))
 
     def padded(name: str, cell: str, width: int) -> str:
         padding = " " * (width - _width(cell))
         return padding + cell if name.startswith(">") else cell + padding
 
-    head, *body = ("  ".join(map(padded, header, line, widths)).rstrip() for line in lines)
+    def fitted(cells: list[str]) -> str:
+        if _width(cells[0]) > widths[0]:
+            return f"{cells[0]}\n{fitted(['', *cells[1:]])}"
+        line = "  ".join(map(padded, header, cells, widths)).rstrip()
+        if _width(line) <= WIDTH or header[-1].startswith(">") or not cells[-1]:
+            return line
+        return "\n".join([fitted([*cells[:-1], ""]), *_wrapped(cells[-1], _INDENT)])
+
+    head, *body = map(fitted, lines)
     styled = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
     return "\n".join([click.style(head, bold=True) if styled else head, *body])
 
 
 def labelled(notes: Iterable[tuple[str, str]]) -> str:
     """Put each text after the name that it is about, with its further lines indented. Empty texts are left out."""
-    return "\n".join(
-        f"{one_line(name)}: " + "\n  ".join(map(one_line, text.split("\n"))) for name, text in notes if text
-    )
+    texts = (f"{one_line(name)}: {text}".split("\n") for name, text in notes if text)
+    lines = (_wrapped(one_line(line), _INDENT * bool(i)) for text in texts for i, line in enumerate(text))
+    return "\n".join(line for wrapped in lines for line in wrapped)
+
+
+def _wrapped(text: str, first: str) -> list[str]:
+    wrapper = textwrap.TextWrapper(WIDTH, first, _INDENT, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(text)
 
 
 def _cell(value: object) -> str:
@@ -115,12 +135,3 @@ def _cell(value: object) -> str:
 
 def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.1f} s"

@@ -18,10 +18,11 @@ from ivmc.runtime.reconcile import NOTHING_CREATED, Created, create, deploy
 from ivmc.runtime.records import RefreshMode, path_of, source_keys
 from ivmc.runtime.refresh import refresh
 from ivmc.runtime.selection import Request, seconds_until_due, within_lag
+from ivmc.runtime.verdict import OWNER
 from ivmc.sql.quoting import digest, qualified
 from ivmc.sql.session import Session
 
-_OWNER, _SETUP = "owner", "setup"  # options that no view file can state
+_SETUP = "setup"  # an option that no view file can state
 _PROMISES = ("append", "version")  # the capture modes that rely on a promise about a table's writes
 
 
@@ -96,7 +97,7 @@ class Run:
         options = {name: checked_option(name, str(value)) for name, value in given if value is not None}
         # These decide the settings that the query runs under, so an edit of them is an edit of the view.
         setup = [self._settings, model["config"].get("sql_header"), model["config"].get("pre-hook")]
-        options |= {_OWNER: self._owner, _SETUP: digest(setup) if any(setup) else ""}
+        options |= {OWNER: self._owner, _SETUP: digest(setup) if any(setup) else ""}
         kept = tuple(sorted((name, value) for name, value in options.items() if value))
         path, origin, query = (model["schema"], model["alias"]), f"{model['name']}, as compiled", sql.strip()
         return Entry("materialized", path, query, origin, 1, query, 1, options=kept, replaces=True)
@@ -129,7 +130,7 @@ class Run:
 
         def work(transaction: Transaction) -> list[str]:
             catalog = cast(DatabaseCatalog, transaction.catalog)
-            own = (view for view in catalog.views.values() if view["definition"]["options"].get(_OWNER) == self._owner)
+            own = (view for view in catalog.views.values() if view["definition"]["options"].get(OWNER) == self._owner)
             orphans = [view for view in own if folded(session.database, *path_of(view)) not in graph.built]
             if orphans and not dry_run:
                 transaction.drop([view["key"] for view in orphans])

@@ -36,8 +36,12 @@ class Reading(NamedTuple):
 class Maintenance(ABC):
     """This does the work on one view in one refresh."""
 
-    capture_seconds = 0.0  # the view's share of the time that finding the changes has taken
+    capture_shares: Mapping[str, float] = {}  # by source: the view's share of the time that finding its changes took
     can_rebuild = can_recompute = True
+
+    @property
+    def capture_seconds(self) -> float:
+        return sum(self.capture_shares.values())
 
     @abstractmethod
     def negligible_seconds(self, source_rows: int) -> float:
@@ -150,6 +154,10 @@ class Transaction(ABC):
     def compare_declared(self, source: str) -> Comparison:
         """Compare a declared source's rows with those that they are a copy of, if they are one. This may write."""
         return Comparison()
+
+    def capture_advice(self, view: str, source: str) -> str:
+        """Say how the changes to one of a view's sources could be found faster, if that would be noticed."""
+        return ""
 
     def problem(self, view: str) -> str:
         """Say what the view's next refresh will have to repair, if that can be told cheaply."""

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.plans import Pass, Plan, SourceSpace, origin_of
-from ivmc.runtime.records import View
+from ivmc.runtime.records import View, source_keys
 from ivmc.runtime.reports import Draft
+from ivmc.runtime.verdict import verdict
 
 if TYPE_CHECKING:
     from ivmc.project.viewfile import Entry
@@ -35,12 +36,15 @@ def _stored_plan(transaction: Transaction, view: View) -> Plan:
     key, catalog = view["key"], transaction.catalog
     tables = transaction.storage(key).tables
     sources = ((one["source"]["label"], transaction.describe(key, one["source"]["key"])) for one in view["inputs"])
+    steps, operators = [run for _, run in transaction.history([key]) if "costliest" in run], transaction.operators(key)
+    advice = {source: text for source in source_keys(view) if (text := transaction.capture_advice(key, source))}
     return replace(
-        _plan(Draft(view, transaction.operators(key)), catalog.views),
+        _plan(Draft(view, operators), catalog.views),
         sizes={name: space.rows for name, space in tables.items()},
         bytes={name: space.bytes for name, space in tables.items()},
         sources=tuple(SourceSpace(label, one.mode, *one.space) for label, one in sources if one and one.has_snapshot),
         parked=catalog.states[key]["parked"],
+        verdict=verdict(view, catalog.states[key], steps[-1] if steps else None, operators, advice),
     )
 
 

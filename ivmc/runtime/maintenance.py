@@ -10,6 +10,7 @@ from ivmc.runtime.failures import CannotStepError, TooCostlyError
 from ivmc.runtime.policy import Action, Decision, Workload
 from ivmc.runtime.records import RefreshMode, Run, new_run, source_keys
 from ivmc.runtime.reports import Timing
+from ivmc.runtime.verdict import costliest
 from ivmc.sources.base import UnknownChangesError
 
 _MODES: dict[Action, RefreshMode] = {"skip": "skipped", "step": "incremental"}
@@ -42,9 +43,11 @@ def maintain(transaction: Transaction, key: str, mode: str, clock: Callable[[], 
     reported_mode = _MODES.get(decision.action, "full")
     run = repair or new_run(reported_mode, decision.reason, seconds, *counts, work.capture_seconds)
     run["reason"] = "; ".join([run["reason"], *outcome.notes])
+    if decision.action == "step" and not repair:
+        run["costliest"] = costliest(work.capture_shares, outcome.profile)
     costs = policy.learn(state, load, mode, decision.action, seconds, query_seconds)
     state.update({"last": run, "parked": decision.parked, "costs": costs})
-    return run, outcome.profile
+    return run, [*outcome.capture_profile, *outcome.profile]
 
 
 def _workload(work: Maintenance, inputs: Sequence[Reading]) -> Workload:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from ivmc.compiler.plan.operators import Operator
     from ivmc.runtime.records import DeclaredSource
 
+_WIDTH = 120
 _MARKUP = frozenset('"#%&*:;<>[]`{}|$\\')
 
 
@@ -49,12 +51,14 @@ class Plan:
     sources: tuple[SourceSpace, ...] = ()
     parked: str = ""  # why it is recomputed until steps are tried again
     passes: tuple[Pass, ...] = field(default=(), repr=False)  # empty unless they were asked for
+    verdict: str = ""  # what a refresh costs and what would help, in plain words; empty unless the view exists
 
     def __str__(self) -> str:
         if not self.operators:
             return one_line(f"{self.view}: {self.strategy}, {self.reason}")
         head = f"{self.view}: {self.strategy}" + (f", because {self.reason}" if self.reason else "")
-        lines = [head + (self.parked and f"; parked, because {self.parked}")]
+        lines = [*textwrap.wrap(self.verdict, _WIDTH), *[""] * bool(self.verdict)]
+        lines.append(head + (self.parked and f"; parked, because {self.parked}"))
         lines += self._tree(len(self.operators) - 1, "", "", set())
         lines += (f"{s.mode} capture of {s.source} keeps {_in_words(s.rows, s.bytes)}" for s in self.sources)
         for before, one in zip((None, *self.passes), self.passes, strict=False):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 if TYPE_CHECKING:
     from ivmc.compiler.ir.definition import Definition
@@ -50,6 +50,7 @@ class Run(TypedDict):
     capture_seconds: float  # the view's share of the time that finding the changes took
     rows_added: int
     rows_removed: int
+    costliest: NotRequired[tuple[str, str, float]]  # of a step: "source" or "operator", its name, and its seconds
 
 
 class Costs(TypedDict):

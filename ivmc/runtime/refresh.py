@@ -28,6 +28,7 @@ class Refreshed:
     rows_removed: int
     seconds: float
     profile: tuple[Timing, ...] = field(default=(), repr=False, compare=False)
+    query_seconds: float = 0  # the plain query's latest known time
 
 
 def refresh(
@@ -103,7 +104,9 @@ class _Attempts:
         if self.then:
             self.then(transaction)
         results = [
-            _result(views[key]["label"], *done[key]) for key in (views if selection.left else order) if key in done
+            _result(views[key]["label"], *done[key], transaction.catalog.states[key]["costs"]["query_seconds"])
+            for key in (views if selection.left else order)
+            if key in done
         ]
         return [*self._failed_sources(transaction, results), *results]
 
@@ -111,9 +114,9 @@ class _Attempts:
         """Report the sources whose failure no view's result shows."""
         for key, source in transaction.catalog.declared.items():
             if key in self.failures and all(result.reason != self.failures[key] for result in results):
-                yield _result(source["label"], new_run("failed", self.failures[key]), ())
+                yield _result(source["label"], new_run("failed", self.failures[key]), (), 0)
 
 
-def _result(view: str, run: Run, profile: Sequence[Timing]) -> Refreshed:
+def _result(view: str, run: Run, profile: Sequence[Timing], query_seconds: float) -> Refreshed:
     counts = run["rows_added"], run["rows_removed"]
-    return Refreshed(view, run["mode"], run["reason"], *counts, run["seconds"], tuple(profile))
+    return Refreshed(view, run["mode"], run["reason"], *counts, run["seconds"], tuple(profile), round(query_seconds, 6))

@@ -54,6 +54,7 @@ class Outcome(NamedTuple):
     rows_added: int
     rows_removed: int
     profile: Sequence[Timing] = ()
+    capture_profile: Sequence[Timing] = ()  # the statements that found the changes, for the first view that reads them
     notes: Sequence[str] = ()  # remarks that are appended to the reason
 
 

@@ -41,6 +41,7 @@ class ViewStatus:
     parked: str = ""  # why it is recomputed until steps are tried again
     state_bytes: int = 0
     failed: bool = False  # whether its latest refresh failed, or was blocked by that of a parent
+    query_seconds: float = 0  # the plain query's latest known time
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ def _view(
         parked=state["parked"],
         state_bytes=sum(space.bytes for space in kept),
         failed=bool(failure),
+        query_seconds=round(state["costs"]["query_seconds"], 6),
     )
 
 

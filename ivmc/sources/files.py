@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ivmc.sources.base import ChangeSet, Source
@@ -31,10 +31,14 @@ class FileChange(NamedTuple):
 class FileSource(Source[FileChange]):
     """The files that a reader's paths match when this is made. Those of a lake table are refused."""
 
-    def __init__(self, session: Session, spec: SourceSpec) -> None:
+    def __init__(self, session: Session, spec: SourceSpec, known: Collection[Sequence[Any]] = ()) -> None:
+        """Looking for a remote lake table takes more requests, so files that are all as `known` are not refused."""
         self._session, self._spec = session, spec
         extension = extension_of(spec["function"])
         self.listing = list_files(session, spec["files"], extension)
+        stamps = {(one.file, one.size, one.modified, one.version) for one in self.listing}
+        if any("://" in path for path in spec["files"]) and stamps == {tuple(row[:4]) for row in known}:
+            return
         refuse_lake_files(session, spec["files"], (one.file for one in self.listing if extension == "parquet"))
 
     @property

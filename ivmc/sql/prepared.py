@@ -139,7 +139,8 @@ class Prepared:
         self._drop_tables(session, [name for name in self._oids if name not in self.tables])
         for name, (statement, settings) in self._wanted_tables.items():
             with session.settings(settings):
-                rows = f"FROM ({render(statement['sql'])}) LIMIT 0"
+                query = statement["takes"]["like"] if "takes" in statement else render(statement["sql"])
+                rows = f"FROM ({query}) LIMIT 0"
                 session.run_once(f"CREATE OR REPLACE TEMP TABLE {identifier(name)} AS {rows}")
             self._oids[name] = -1
         self._oids = {name: oid for name, oid in session.rows(_OIDS) if name in self._oids}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from typing import TypeAlias, TypedDict
+from typing import NotRequired, TypeAlias, TypedDict
 
 from ivmc.errors import one_line
 from ivmc.sql.quoting import identifier, is_plain
@@ -32,6 +32,11 @@ class Terms(TypedDict):
 Template: TypeAlias = "list[str | list[str] | Terms]"
 
 
+class Taking(TypedDict):
+    deletes: Template  # a WITH clause, which has to start the whole statement
+    like: str  # a query with the same columns that changes nothing
+
+
 class Statement(TypedDict):
     rule: str  # the comment that says what it does
     sql: Template  # only the query, if the statement creates a temporary table or sets a variable
@@ -43,6 +48,7 @@ class Statement(TypedDict):
     has_frames: bool  # it has window frames, which DuckDB sums row by row while the optimizer is off
     without_merge: Template | None  # an equivalent of this MERGE that can be prepared
     pairs_rows: bool  # `without_merge` has an UPDATE … FROM, which is a cross product without the optimizer
+    takes: NotRequired[Taking]  # present if the query reads rows that the statement deletes
 
 
 def plain(

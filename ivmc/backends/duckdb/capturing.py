@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import duckdb
 
+from ivmc.backends.duckdb.advice import option_for
 from ivmc.backends.duckdb.attempts import RetryState
 from ivmc.backends.duckdb.capture.base import Capture, Suspendable
 from ivmc.backends.duckdb.logs import COSTLY_DELETES, Logs
@@ -110,7 +111,8 @@ class Capturing:
             self.too_costly.update(readers)
             return
         found = logs.find(key, max(queries, negligible) if is_auto else None)
-        self.notes[key] = found.note
+        if found.has_broken_promise:
+            self.notes[key] = f"{option_for(self._catalog, capture, 'diff')} needs no promise"
         self.too_costly.update(readers if found.is_over_budget else ())
 
     def resume(self, sources: Sequence[str]) -> None:
@@ -128,11 +130,11 @@ class Capturing:
             if can_suspend and not self._catalog.stepping_readers(key):
                 self.logs.suspend(key)
 
-    def share_of(self, view: str) -> float:
+    def shares_of(self, view: str) -> dict[str, float]:
         """Return a view's share of the capture time. Each source's time is split by its readers' query times."""
         own = max(self._query_seconds(view), 1e-9)
         sources = source_keys(self._catalog.views[view])
-        return sum(self.logs.seconds[key] * own / max(own, self._queries_of(key)) for key in sources)
+        return {key: self.logs.seconds[key] * own / max(own, self._queries_of(key)) for key in sources}
 
     def _queries_of(self, source: str) -> float:
         if source not in self._queries:

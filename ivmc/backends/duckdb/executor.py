@@ -39,15 +39,20 @@ class Executor:
     def run(self, statement: Statement) -> list[Any] | None:
         """Run a statement, and return its result, or None if it was skipped."""
         text, table, variable = render(statement["sql"], self._holding), statement["makes"], statement["sets"]
+        deletes = render(statement["takes"]["deletes"], self._holding) if "takes" in statement else ""
         if table:
-            self.assume(condition("skipped", table), text is None)
-        if text is None:
+            self.assume(condition("skipped", table), text is None or deletes is None)
+        if text is None or deletes is None:
             return None
         for name, (view, value) in self._providers.items():
             if view in text and name not in self._variables:
                 self.set_variable(name, value())
         stays, start = self._stays(table), time.perf_counter()
-        sql = f"INSERT INTO temp.{identifier(table)}\n{text}" if table and stays else whole(statement, text)
+        sql = (
+            f"{deletes}INSERT INTO temp.{identifier(table)}\n{text}"
+            if table and stays
+            else whole(statement, deletes + text)
+        )
         is_light = self._is_light(statement, text)
         preparable = f"INSERT INTO temp.{identifier(table)}\n{text}" if table else sql
         if is_light and statement["without_merge"]:

@@ -29,7 +29,7 @@ class DatabaseMaintenance(Maintenance):
         )
         self._table_use: TableUse = "refill" if mode == "auto" else "replace"
         self._unreadable = [self._retry.unreadable[key] for key in self._sources if key in self._retry.unreadable]
-        self.capture_seconds = capturing.share_of(self._key)
+        self.capture_shares = capturing.shares_of(self._key)
         self.can_rebuild = not self._unreadable
         self.can_recompute = not self._catalog.renamed_parents(view)  # DuckDB could not answer its query
 
@@ -86,4 +86,4 @@ class DatabaseMaintenance(Maintenance):
         self._state.update({"cursor": self._catalog.step, "stale": ""})
         capturing = [timing for key in self._sources for timing in logs.timings.pop(key, ())]
         notes = filter(None, [*map(self._capturing.notes.get, self._sources), self._note])
-        return Outcome(*self._runner.counts, [*capturing, *logs.executor.take_timings()], list(notes))
+        return Outcome(*self._runner.counts, logs.executor.take_timings(), capturing, list(notes))

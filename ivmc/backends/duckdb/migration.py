@@ -50,7 +50,7 @@ def _from_format_1(values: defaultdict[str, dict[str, Any]]) -> None:
         }
         old = states[key]
         last = {**old["last"], "capture_seconds": 0}
-        run = {name: last[name] for name in Run.__annotations__}
+        run = {name: last[name] for name in Run.__annotations__ if name in last}
         values["state"][key] = {name: old[name] for name in ("cursor", "stale", "recheck", "broken")}
         values["state"][key] |= {"parked": "", "last": run}
         values["costs"][key] = {"query": [0, 0]}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ivmc.backends.duckdb import history
-from ivmc.backends.duckdb.advice import scan_advice
+from ivmc.backends.duckdb.advice import faster_option, scan_advice
 from ivmc.backends.duckdb.attempts import RetryState
 from ivmc.backends.duckdb.capture.base import Suspendable
 from ivmc.backends.duckdb.capture.methods import capture_of
@@ -131,6 +131,9 @@ class DatabaseTransaction(Transaction):
             yield from written_reads(self._session, stored["definition"]["query"])
             if not stored["outside"]["scans"]:  # or DuckDB would fetch the format's extension
                 yield from bound_reads(self._session, stored["definition"])
+
+    def capture_advice(self, view: str, source: str) -> str:
+        return faster_option(self.catalog, self.catalog.capture(source)) if source in self.catalog.sources else ""
 
     def problem(self, view: str) -> str:
         try:

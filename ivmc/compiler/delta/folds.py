@@ -15,6 +15,7 @@ from ivmc.compiler.ir.scalars import (
     TRUE,
     ZERO,
     Column,
+    Op,
     Scalar,
     all_of,
     any_of,
@@ -68,6 +69,7 @@ class Total(Fold):
     def __init__(self, column: Column, value: Column | None, counts: bool) -> None:
         super().__init__(column)
         self.value, self.counts, self.change = value, counts, column.twin("delta_")
+        self.needs_unit_weights = column.type == types.BIGNUM  # DuckDB multiplies those as doubles
 
     def of_rows(self, weight: Scalar) -> Outputs:
         return {self.column: self._sum(weight)}
@@ -85,6 +87,8 @@ class Total(Fold):
             total = only_if(call("sum", weight), not_null(self.value) if self.value else TRUE)
             return cast(coalesce(total, ZERO), self.column.type)
         widened = self.value if weight == ONE else times(cast(self.value, self.column.type), weight)
+        if self.needs_unit_weights and weight != ONE:
+            widened = case(op(weight, ">", ZERO), self.value, Op("NEGATE", (self.value,)))
         return coalesce(call("sum", widened), ZERO)
 
     def merge(self, old: Old) -> Iterable[Outputs]:

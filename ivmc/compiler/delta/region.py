@@ -12,7 +12,7 @@ from functools import cached_property
 
 from ivmc.compiler.delta.probe import Probe
 from ivmc.compiler.delta.rule import Description, Show, StatefulRule
-from ivmc.compiler.delta.zset import HANDLE, ZSet, union
+from ivmc.compiler.delta.zset import ZSet, union
 from ivmc.compiler.ir import graph
 from ivmc.compiler.ir.nodes import Join, Keyed, LeftJoin, Node, Region, Touched
 from ivmc.compiler.ir.properties import Equality, never_null
@@ -47,13 +47,10 @@ class RegionRule(StatefulRule[Region]):
         probe = Probe(keys, (Equality(column, node.key, not never_null(node.key, node)),))
         new = step.matching(self._body, probe).expand().select(node.columns)
         new = step.materialize(new, "recomputed", "Region: recompute their rows")
-        difference = union(new, step.matching(node, probe).negate())
-        difference = step.consolidated(difference, "delta", "Region: less what was stored")
-        stored = step.look_up(node, step.state(node, with_handles=True).select([node.key, HANDLE]), probe).select(
-            [HANDLE]
-        )
-        step.replace_rows(node, stored.needing_table(difference), new.needing_table(difference), "Region: store them")
-        return difference
+        old = step.take(node, probe, "stored", "Region: take their rows out of the state")
+        assert old, "regions are only planned for a backend that can take rows"
+        step.put_back(node, new, "Region: store the new ones")
+        return step.consolidated(union(new, old.negate()), "delta", "Region: the difference")
 
     def _keys(self, touched: Iterable[Touched], column: Column, is_net: bool = False) -> ZSet:
         """Select the keys. Those that are searched for come from net changes, since each may lead to many rows."""

@@ -105,6 +105,15 @@ class Step(Protocol):
     def apply(self, node: Node, changes: ZSet, purpose: str, among: ZSet | None = None) -> None:
         """Add a consolidated delta to the node's state. `among` has the rows that it removes, with their handles."""
 
+    def take(self, node: Node, probe: Probe | None, name: str, purpose: str) -> ZSet | None:
+        """Move exactly the stored rows that match the probe out of the state, or return None if that does not pay.
+
+        What should stay returns to the state by `apply`, `replace_groups` or `put_back`.
+        """
+
+    def put_back(self, node: Node, rows: ZSet, purpose: str) -> None:
+        """Store these rows in the place of those that were taken."""
+
     def rows_near(self, node: Window, changes: ZSet, neighbourhood: Neighbourhood) -> ZSet:
         """Return at least the stored rows that are near a change in their partition, with their handles."""
 

@@ -67,10 +67,7 @@ class TopKRule(GroupwiseRule[TopK]):
         step, node = self.step, self.node
         changes = self._within_reach()
         touched = Probe.sharing(changes, node, node.keys, node.input)
-        stored = step.look_up(node, step.state(node, with_handles=True), touched)
-        stored = touched.exactly(stored) if touched else stored.if_any(changes)
-        stored = stored.project({**keep(node.columns), STORED_ROW: HANDLE})
-        stored = step.materialize(stored, "buffers", "Top-k: the buffers that the changes touch")
+        stored = self._buffers(touched, changes)
         buffer = stored.select(node.columns)
         kept = step.materialize(self._merge(buffer, changes), "kept", "Top-k: merge the changes into them")
         drained = step.if_retracts(node.input, self._drained(buffer, kept))
@@ -81,6 +78,14 @@ class TopKRule(GroupwiseRule[TopK]):
             kept, refill = kept.anti_join(drained, ()), self.evaluate(step.contents(node.input).if_any(drained))
         difference, among = union(kept, refill, buffer.negate()), stored.extend({HANDLE: STORED_ROW})
         return self.store(difference, "Top-k", "refill those from the input, less what was stored", among)
+
+    def _buffers(self, touched: Probe | None, changes: ZSet) -> ZSet:
+        step, node, purpose = self.step, self.node, "Top-k: the buffers that the changes touch"
+        if taken := step.take(node, touched, "buffers", purpose):
+            return taken.extend({STORED_ROW: ZERO})
+        stored = step.look_up(node, step.state(node, with_handles=True), touched)
+        stored = touched.exactly(stored) if touched else stored.if_any(changes)
+        return step.materialize(stored.project({**keep(node.columns), STORED_ROW: HANDLE}), "buffers", purpose)
 
     def _refill(self, buffer: ZSet, drained: Probe) -> ZSet:
         """Refill drained buffers. The latest rows are a prefix of a descending order, so they are tried first."""

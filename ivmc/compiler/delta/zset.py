@@ -287,6 +287,12 @@ class ZSet:
         member = Member(rows._resolve(value), keys.project({column: key}).unweighted(), ranges)
         return replace(rows, members=(*rows.members, member))
 
+    def having_match(self, other: ZSet, on: Iterable[Scalar]) -> ZSet:
+        """Keep the rows that join some row of `other`, by a correlated test rather than by a join."""
+        rows, other = self._open(), other.nested()
+        matching = other.where(*(substitute(condition, rows.values) for condition in on))
+        return replace(rows, members=(*rows.members, Member(None, matching.select(()).unweighted())))
+
     def if_any(self, other: ZSet) -> ZSet:
         rows = self._open()
         return replace(rows, members=(*rows.members, Member(None, other.select(()).unweighted())))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -33,6 +34,16 @@ class Remove:
 
 
 @dataclass(frozen=True)
+class Take:
+    """Move the stored rows that match some keys into a temporary table, in one pass."""
+
+    purpose: str
+    table: Table
+    state: Table
+    searches: Sequence[ZSet]  # each selects the state's columns, and filters it by conditions and members only
+
+
+@dataclass(frozen=True)
 class ApplyDelta:
     """Add a consolidated delta to a table that stores duplicates as separate rows."""
 
@@ -56,6 +67,7 @@ class ReplaceGroups:
     alive: Scalar
     is_large: bool  # whether the table is expected to have many rows
     has_spellings: bool  # whether a value can change to an equal one, as 0.0 can to -0.0
+    are_taken: bool = False  # whether the stored rows have left the table already
 
 
 @dataclass(frozen=True)
@@ -73,4 +85,4 @@ class Query:
     rows: ZSet
 
 
-Action: TypeAlias = Create | Append | Remove | ApplyDelta | ReplaceGroups | Assign | Query
+Action: TypeAlias = Create | Append | Remove | Take | ApplyDelta | ReplaceGroups | Assign | Query

@@ -11,16 +11,16 @@ from ivmc.compiler.delta.rule import Neighbourhood, Rule, Sources, StatefulRule,
 from ivmc.compiler.delta.rules import RULES
 from ivmc.compiler.delta.zset import HANDLE, SkipCondition, Table, ZSet, either, union
 from ivmc.compiler.ir import graph, types
-from ivmc.compiler.ir.identity import spelling
-from ivmc.compiler.ir.nodes import Aggregate, Arrangement, Filter, Join, Node, Project, Recur, Scan, Window
+from ivmc.compiler.ir.identity import is_simple_column, spelling
+from ivmc.compiler.ir.nodes import Aggregate, Arrangement, Filter, Join, Node, Project, Recur, Region, Scan, Window
 from ivmc.compiler.ir.properties import free_leaves, is_monotone, is_unique, never_null, sources
-from ivmc.compiler.ir.scalars import Column, Scalar, is_null, variable_value
+from ivmc.compiler.ir.scalars import ZERO, Column, Scalar, is_null, variable_value
 from ivmc.compiler.plan import barriers, latest, neighbours
 from ivmc.compiler.plan.arrangement import ArrangementRule, maintain_arrangement
 from ivmc.compiler.plan.estimates import LARGE, Estimates
 from ivmc.compiler.plan.joins import JoinPlan
 from ivmc.compiler.plan.key_ranges import KeyRanges
-from ivmc.compiler.plan.statements import Action, Append, ApplyDelta, Assign, Create, Remove, ReplaceGroups
+from ivmc.compiler.plan.statements import Action, Append, ApplyDelta, Assign, Create, Remove, ReplaceGroups, Take
 
 _RULES: dict[type[Node], type[Rule[Any]]] = {**RULES, Arrangement: ArrangementRule}
 
@@ -38,8 +38,13 @@ class Planner:
         place: Placement,
         shared: Mapping[Node, Table],
         owner: str = "",
+        may_take: bool = False,
     ) -> None:
-        """`shared` has the arrangements that other statements maintain. `owner` prefixes temporary tables' names."""
+        """`shared` has the arrangements that other statements maintain. `owner` prefixes temporary tables' names.
+
+        If `may_take`, rows of a large state are deleted as they are looked up, which saves a pass and needs no MERGE.
+        """
+        self._may_take, self._taken = may_take, dict[Node, ZSet]()
         self.root, self.estimates, self._shared, self._owner = root, estimates, shared, owner
         self.bindings: dict[Recur, ZSet] = {}
         self.sources = sources
@@ -193,11 +198,37 @@ class Planner:
     def apply(self, node: Node, changes: ZSet, purpose: str, among: ZSet | None = None) -> None:
         rule, removed = self.rule(node), self.if_retracts(node, changes.negative())
         assert isinstance(rule, StatefulRule)
+        if taken := self._taken.get(node):
+            remaining = union(taken.select(changes.columns), changes).consolidate()
+            self._statements.append(Append(purpose, self.tables[node], remaining.expand()))
+            return
         probe = Probe.sharing(removed, node, rule.lookup_keys or rule.stored_columns, node)
         candidates = among or self.look_up(node, self.state(node, with_handles=True), probe)
         has_duplicates = not is_unique(node, node.columns)
         action = ApplyDelta(purpose, self.tables[node], changes.positive(), removed, candidates, has_duplicates)
         self._statements.append(action)
+
+    def take(self, node: Node, probe: Probe | None, name: str, purpose: str) -> ZSet | None:
+        key = probe and self.estimates.best_key(node, [match.right for match in probe.matches])
+        is_large = self.estimates.is_large(node) and self.estimates.rows(node) >= LARGE
+        if not (probe and isinstance(key, Column) and is_simple_column(key) and self._may_take):
+            return None
+        if not is_large and not isinstance(node, Region):
+            return None
+        match, rows = next(match for match in probe.matches if match.right == key), self.state(node)
+        keys, conditions = probe.join_terms()
+        searches = [rows.within(key, probe.keys, match.left, ranges := self._key_ranges.variable(node, probe, key))]
+        if len(probe.matches) > 1 or ranges:
+            searches = [searches[0].having_match(keys, conditions)]
+        if match.null_safe and not never_null(key, node):
+            searches.append(rows.where(is_null(key)).having_match(keys, conditions))
+        table = Table.scratch(self.unique_name(name), rows.columns)
+        self._statements.append(Take(purpose, table, self.tables[node], searches))
+        self._taken[node] = table.read()
+        return table.read()
+
+    def put_back(self, node: Node, rows: ZSet, purpose: str) -> None:
+        self._statements.append(Append(purpose, self.tables[node], rows))
 
     def rows_near(self, node: Window, changes: ZSet, neighbourhood: Neighbourhood) -> ZSet:
         return neighbours.near(node, changes, neighbourhood, self, self.estimates)
@@ -211,7 +242,10 @@ class Planner:
         if not node.keys or are_few:  # reading all groups costs less than one more statement
             return changes, stored
         changes = self.materialize(changes, "partial", "Aggregate: sum the changes by group")
-        return changes, self.look_up(node, stored, Probe.sharing(changes, node, node.keys, node.input))
+        probe = Probe.sharing(changes, node, node.keys, node.input)
+        if taken := self.take(node, probe, "stored", "Aggregate: take those groups out of the state"):
+            return changes, taken.extend({HANDLE: ZERO})
+        return changes, self.look_up(node, stored, probe)
 
     def replace_groups(
         self, node: Aggregate, groups: ZSet, old: Mapping[Column, Column], count: Column, alive: Scalar
@@ -220,7 +254,7 @@ class Planner:
         has_spellings = any(map(spelling, node.columns))
         purpose = "Aggregate: merge the groups into the state"
         action = ReplaceGroups(purpose, self.tables[node], groups, node.keys, count, alive, is_large, has_spellings)
-        self._statements.append(action)
+        self._statements.append(replace(action, are_taken=node in self._taken))
 
     # Temporary tables
 

@@ -115,6 +115,7 @@ def plan_view(
     sources: Sources,
     estimates: Estimates,
     show: Show,
+    may_take: bool,
 ) -> PhysicalPlan:
     root, holders = store_result(logical.root)
     serial = count(1)
@@ -122,7 +123,7 @@ def plan_view(
     def place(node: Node, noun: str, columns: Sequence[Column]) -> Table:
         return own("rows" if node is root else f"{noun}_{next(serial)}", columns)
 
-    planner = Planner(root, sources, estimates, place, shared, own("", ()).path[-1])
+    planner = Planner(root, sources, estimates, place, shared, own("", ()).path[-1], may_take)
     build: list[Action] = []
     for rule in planner.stateful:
         what = "the view's rows" if rule.node is root else f"the {rule.noun} that a step looks up"

@@ -80,6 +80,8 @@ def is_algebraic(measure: Scalar) -> bool:
     found = [arg.type for arg in args if isinstance(arg, Column | Cast)]
     if len(found) != len(args) or function_of(measure).path:
         return False
+    if (name, found) == ("sum", [types.BIGNUM]):
+        return True
     if name in ("sum", "avg"):
         return found[0] in (*types.INTEGERS, types.DOUBLE, types.BOOLEAN) or bool(types.decimal(found[0]))
     if name in ("fsum", "favg"):
@@ -122,7 +124,7 @@ def _is_table_column(value: Scalar, node: Node) -> bool:
 
 def sum_type(value: Column) -> str:
     decimal = types.decimal(value.type)
-    return f"DECIMAL(38,{decimal[1]})" if decimal else types.HUGEINT
+    return f"DECIMAL(38,{decimal[1]})" if decimal else types.BIGNUM if value.type == types.BIGNUM else types.HUGEINT
 
 
 def exact_mean(value: Column, total: Scalar, count: Scalar) -> Scalar:

@@ -11,6 +11,7 @@ from ivmc.compiler.rewrite.clock import join_clock
 from ivmc.compiler.rewrite.constants import drop_constant_keys
 from ivmc.compiler.rewrite.counts import count_values
 from ivmc.compiler.rewrite.decorrelate import decorrelate
+from ivmc.compiler.rewrite.firsts import lower_firsts
 from ivmc.compiler.rewrite.frames import order_windows
 from ivmc.compiler.rewrite.joins import lower_joins
 from ivmc.compiler.rewrite.prune import prune
@@ -45,6 +46,7 @@ def passes(new_columns: NewColumns, functions: Collection[str] = ()) -> tuple[tu
         ("lower_joins", lambda root: lower_joins(root, new_columns)),
         ("push_down", push_down),
         ("lower_windows", lower_windows),
+        ("lower_firsts", lower_firsts),
         ("prune", prune),  # an aggregate that nothing reads must not decide its grouping's rule
         *LOWER_GROUPINGS,
         ("remember_calls", lambda root: remember_calls(root, new_columns, functions)),

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from arro3.core import Array, Table
 from deltalake import DeltaTable
 
 from ivmc.sources.credentials import Credentials
+from ivmc.sources.lakes.deletion_vectors import Descriptor, deleted_positions, file_of
 from ivmc.sources.lakes.snapshot import (
     ZONED,
     Column,
@@ -23,7 +26,7 @@ from ivmc.sources.lakes.snapshot import (
     unsupported,
 )
 from ivmc.sources.stores import filesystem, plain_path
-from ivmc.sql.quoting import digest, literal
+from ivmc.sql.quoting import digest, path_list
 from ivmc.sql.session import Session
 
 _TYPES = {
@@ -35,7 +38,7 @@ _TYPES = {
 _READER_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _READER_FEATURES |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
 _BYTES_A_ROW = 50  # for files that have no statistics
-_MASKS = "_ivmc_deletion_vectors"
+_DELETED = "_ivmc_deletion_vectors"
 
 
 @dataclass
@@ -44,26 +47,26 @@ class DeltaSnapshot(Snapshot):
     credentials: Credentials
     table: DeltaTable
     stamp: object  # of the commit's file in the log
+    vectors: Mapping[str, Descriptor]  # by data file
 
     def load_deletes(self, session: Session, paths: Sequence[str], table: str) -> None:
-        masks = self.table.deletion_vectors().read_all()
-        uris = {plain_path(unquote(uri)): uri for uri in masks["filepath"].to_pylist()}
-        if missing := [path for path in paths if path not in uris]:
-            raise LakeError(f"the deletion vector of {missing[0]} was not found")
-        wanted = ", ".join(f"({literal(uris[path])}, {literal(path)})" for path in paths)
-        session.con.register(_MASKS, masks)
+        store, files, positions = filesystem(self.location, self.credentials), array("q"), array("Q")
+        for number, path in enumerate(paths, 1):
+            deleted = deleted_positions(store, self.location, self.vectors[path]).to_array()
+            files += array("q", [number]) * len(deleted)
+            positions += deleted
+        columns = {"file": Array.from_buffer(files), "position": Array.from_buffer(positions)}
+        session.con.register(_DELETED, Table.from_pydict(columns))
         try:
-            session.run_once(f"""INSERT INTO {table} SELECT path, position - 1 FROM (
-                SELECT path, unnest(selection_vector) AS is_kept,
-                    unnest(generate_series(1, len(selection_vector))) AS position
-                FROM temp.{_MASKS} JOIN (VALUES {wanted}) AS wanted(filepath, path) USING (filepath)
-            ) WHERE NOT is_kept""")
+            session.run_once(f"INSERT INTO {table} SELECT {path_list(paths)}[file], position FROM temp.{_DELETED}")
         finally:
-            session.undo(f"DROP VIEW IF EXISTS temp.{_MASKS}")
+            session.undo(f"DROP VIEW IF EXISTS temp.{_DELETED}")
 
-    def check_deletes(self) -> None:
-        if any(file.deletes for file in self.files.values()):
-            self.table.deletion_vectors().read_all()
+    def check_deletes(self, paths: Iterable[str]) -> None:
+        store = filesystem(self.location, self.credentials)
+        files = {file_of(self.location, self.vectors[path]) for path in paths if path in self.vectors}
+        if not all(map(store.exists, filter(None, files))):
+            raise LakeError("a deletion vector is gone")
 
     def compactions(self, since: int) -> list[tuple[int, int]]:
         store, found = filesystem(self.location, self.credentials), []
@@ -118,12 +121,13 @@ def _snapshot(location: str, credentials: Credentials, table: DeltaTable) -> Del
     partitions = [column for column in columns if column["name"] in metadata.partition_columns]
     if any(column["type"] == "BLOB" for column in partitions):
         raise unsupported("a partition column of type binary")
-    files = {file.path: file for file in _files(location, table, partitions)}
+    listed = _files(location, table, partitions)
+    files, vectors = {file.path: file for file, _ in listed}, {file.path: one for file, one in listed if file.deletes}
     stamp = _stamp(location, credentials, version)
-    return DeltaSnapshot(str(metadata.id), version, columns, files, location, credentials, table, stamp)
+    return DeltaSnapshot(str(metadata.id), version, columns, files, location, credentials, table, stamp, vectors)
 
 
-def _files(location: str, table: DeltaTable, partitions: Sequence[Column]) -> list[DataFile]:
+def _files(location: str, table: DeltaTable, partitions: Sequence[Column]) -> list[tuple[DataFile, Descriptor]]:
     actions = table.get_add_actions()
 
     def listed(name: str) -> list[Any]:
@@ -136,7 +140,7 @@ def _files(location: str, table: DeltaTable, partitions: Sequence[Column]) -> li
         path = plain_path(unquote(written)) if is_absolute else f"{location}/{unquote(written)}"
         partition = tuple((key(column), _partition_value(column, values, path)) for column in partitions)
         deletes = digest(vector, 16) if vector and vector["cardinality"] else ""
-        found.append(DataFile(path, size // _BYTES_A_ROW if rows is None else rows, partition, deletes))
+        found.append((DataFile(path, size // _BYTES_A_ROW if rows is None else rows, partition, deletes), vector))
     return found
 
 

@@ -77,8 +77,8 @@ class Snapshot:
         """Insert the path and position of each deleted row of these files, once."""
         raise NotImplementedError
 
-    def check_deletes(self) -> None:
-        """Raise an error if the deletes of this version can be gone while its log remains, and are."""
+    def check_deletes(self, paths: Iterable[str]) -> None:
+        """Raise an error if the deletes of these files can be gone while the log remains, and are."""
 
     def compactions(self, since: int) -> list[tuple[int, int]]:
         """List the versions before and after each later commit that is known to have moved rows and changed none."""

@@ -115,19 +115,19 @@ class LakeSource(Source[Span]):
                 if not 0 < len(moves) <= _MOST_COMPACTIONS:
                     return [whole]
                 earlier = [whole.before or self._at(since), *(self.latest.at(one) for move in moves for one in move)]
-                for snapshot in earlier:
-                    snapshot.check_deletes()
+                ends = [*earlier, self.latest]
+                spans = [span_between(a.files, a, b) for a, b in zip(ends[::2], ends[1::2], strict=True)]
+                for span in spans:
+                    (span.before or span.after).check_deletes(span.old)
+                    span.after.check_deletes(span.new)
         except LakeError:
             return [whole]
-        if any(self._read(snapshot) != since["read"] for snapshot in earlier):
-            return [whole]
-        ends = [*earlier, self.latest]
-        return [span_between(a.files, a, b) for a, b in zip(ends[::2], ends[1::2], strict=True)]
+        return [whole] if any(self._read(snapshot) != since["read"] for snapshot in earlier) else spans
 
     def _check_readable(self, spans: Sequence[Span]) -> None:
         removed = {path for span in spans for path in (*span.old, *span.new)} - self.latest.files.keys()
         if removed and not all(map(self.table.store().exists, removed)):
             raise LakeError("a data file is gone")
         for span in spans:
-            if span.before and any(file.deletes for file in span.old.values()):
-                span.before.check_deletes()
+            if span.before:
+                span.before.check_deletes(span.old)

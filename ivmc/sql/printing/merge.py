@@ -13,6 +13,10 @@ from ivmc.sql.printing.queries import Printer
 from ivmc.sql.quoting import literal
 
 
+def lacks_a_row(table: Table) -> str:
+    return f"ivmc: {table.path[-1]} lacks a row that a change removes; rebuild the view"
+
+
 @dataclass(frozen=True)
 class Merge:
     table: Table
@@ -24,7 +28,7 @@ class Merge:
 
     @property
     def _error(self) -> str:
-        return literal(f"ivmc: {self.table.path[-1]} lacks a row that a change removes; rebuild the view")
+        return literal(lacks_a_row(self.table))
 
     def _scalars(self, printer: Printer, item: Item) -> Callable[[Scalar], str]:
         scope = {column: Ref(item, column) for column in self.source.values}

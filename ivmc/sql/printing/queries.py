@@ -66,6 +66,11 @@ class Printer:
         lines += self._where(rows)
         return lines + (self._tail(rows) if rows.unconsolidated is None else when(CANNOT_RETRY, self._tail(rows), []))
 
+    def deletion(self, rows: ZSet) -> Lines:
+        """Print a DELETE of the rows that a query picks from one table."""
+        assert rows.first and not rows.joins
+        return [*self.item("DELETE FROM ", rows.first), *self._where(rows)]
+
     def _select(self, values: Mapping[Column, Scalar], is_one_group: bool = False) -> Lines:
         """Print a select list. An empty one gets a filler, which is an aggregate if the query must give one row."""
         filler = f"{self.scalar(call('count_star')) if is_one_group else 1} AS _row"

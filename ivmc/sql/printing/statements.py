@@ -16,18 +16,20 @@ from ivmc.compiler.ir.scalars import (
     ZERO,
     Column,
     Op,
+    Text,
     all_of,
     call,
+    case,
     cast,
     is_null,
     keep,
     not_,
     op,
 )
-from ivmc.compiler.plan.statements import Action, Append, ApplyDelta, Assign, Create, Query, Remove, ReplaceGroups
+from ivmc.compiler.plan.statements import Action, Append, ApplyDelta, Assign, Create, Query, Remove, ReplaceGroups, Take
 from ivmc.sql.names import quote_path
 from ivmc.sql.printing.layout import Indented, Lines, bracket, template
-from ivmc.sql.printing.merge import Merge
+from ivmc.sql.printing.merge import Merge, lacks_a_row
 from ivmc.sql.printing.names import Names
 from ivmc.sql.printing.queries import Printer
 from ivmc.sql.template import Statement, render
@@ -70,10 +72,25 @@ class Writer:
             case Remove():
                 head = f"DELETE FROM {quote_path(action.table.path)} WHERE rowid IN "
                 yield _statement(action, bracket(head, printer.query(action.handles), ""), printer)
+            case Take():
+                yield self._take(action)
             case ApplyDelta():
                 yield self._merge(action, self._apply_delta(action))
             case ReplaceGroups():
                 yield from self._replace_groups(action)
+
+    def _take(self, action: Take) -> Statement:
+        """Print each search as a DELETE in a CTE. The query reads what those return."""
+        printer, names = self._printer(), [f"_ivmc_taken_{i}" for i in range(len(action.searches))]
+        columns = printer.header(action.state, action.table.columns)[1:-1]
+        deletes: Lines = []
+        for name, rows in zip(names, action.searches, strict=True):
+            body = [*printer.deletion(rows), f"RETURNING {columns}"]
+            deletes += bracket(f"{', ' if deletes else 'WITH '}{name} AS ", body, "")
+        statement = _statement(action, [" UNION ALL ".join(f"FROM {name}" for name in names)])
+        statement["writes"] = action.state.path[-1]
+        statement["takes"] = {"deletes": template(deletes), "like": f"FROM {quote_path(action.state.path)}"}
+        return statement
 
     def _apply_delta(self, action: ApplyDelta) -> Merge:
         """Build a MERGE that inserts the added rows, and deletes one stored copy for each unit of negative weight."""
@@ -94,6 +111,10 @@ class Writer:
 
     def _replace_groups(self, action: ReplaceGroups) -> Iterator[Statement]:
         table, groups, alive, is_corrupt = action.table, action.groups, action.alive, op(action.count, "<", ZERO)
+        if action.are_taken:
+            checked = case(is_corrupt, call("error", Text(lacks_a_row(table))), alive)
+            yield from self._print(Append(action.purpose, table, groups.where(checked).select(table.columns)))
+            return
         # Updates all over a large table fill the WAL and make a checkpoint rewrite it. Deletes and inserts do not.
         # And DuckDB skips an update to an equal value, even if the two differ in representation.
         if action.is_large or action.has_spellings:

@@ -107,7 +107,7 @@ class AppendCapture(PromiseCapture):
         look = self._look(run, first, after)
         if look.problem:
             self.offset["has_lost_rows"] = True
-            return Found(look.problem, self.way_out if look.problem == self.breach else "", is_behind=True)
+            return Found(look.problem, look.problem == self.breach, is_behind=True)
         self._take_in(run, look)
         return Found()
 

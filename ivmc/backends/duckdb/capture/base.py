@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ivmc.backends.duckdb.capture.log import SNAPSHOT, Batch, Log, snapshot_of
@@ -32,7 +32,7 @@ class Found(NamedTuple):
     """The outcome of looking for changes."""
 
     lost: str = ""  # why the log misses changes, so that its readers have to be rebuilt
-    note: str = ""  # for the readers' results
+    has_broken_promise: bool = False
     batches: list[Batch] | None = None  # a summary of the log, if one had to be made anyway
     is_behind: bool = False  # the snapshot was not brought up to date, so the capture has to be suspended
     is_over_budget: bool = False  # it is behind because comparing would have cost more than recomputing
@@ -185,8 +185,8 @@ class Suspendable(Capture):
         """Estimate the time of finding a small change: the scan, and then the comparison with the snapshot."""
         return self.scan_seconds() + min(_COMPARISON, 3 * self.scan_seconds())
 
-    def faster_option(self) -> str:
-        """Name the option that would spare a refresh the scan, and its catch. Empty if there is none."""
+    def faster_option(self, option: Callable[[str], str]) -> str:
+        """Name the mode that would spare a refresh the scan, as `option` spells it, and its catch. Empty if none."""
         return ""
 
 

@@ -8,7 +8,7 @@ checkpoint has only renumbered cancel.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
@@ -320,13 +320,12 @@ INSERT INTO {chunks} SELECT * EXCLUDE (_left) FROM d WHERE _left IS NULL"""
 
     # For people
 
-    def faster_option(self) -> str:
-        option = f"--capture {self.label}="
+    def faster_option(self, option: Callable[[str], str]) -> str:
         if not self.record["hazard"]:
             catch = "writes are then slower, and DuckDB refuses MERGE and most ALTERs on the table"
-            return f"`{option}trigger` would remove the scan, but {catch}"
+            return f"{option('trigger')} would remove the scan, but {catch}"
         return (
-            f"`{option}append` (no row is updated) or `{option}version:COLUMN` (each update changes that column) "
+            f"{option('append')} (no row is updated) or {option('version:COLUMN')} (each update changes that column) "
             "would shorten the scan, but a write that breaks that promise leaves views wrong for a while"
         )
 

@@ -43,10 +43,10 @@ class FilesCapture(Suspendable, Scriptable):
     def _known(self) -> str:
         return own(self.tables[1])
 
-    def _files(self, run: Executor) -> FileSource:
+    def _files(self, run: Executor, known: Sequence[Sequence[object]] = ()) -> FileSource:
         """Files that have become part of a lake table have their readers bound again, which refuses them."""
         try:
-            return FileSource(run.session, self.source)
+            return FileSource(run.session, self.source, known)
         except LakeFilesError as error:
             raise ColumnsChangedError from error
 
@@ -110,8 +110,8 @@ class FilesCapture(Suspendable, Scriptable):
 
     def _changes(self, run: Executor) -> tuple[list[Listed], Sequence[FileChange]]:
         """Return the present files, and how they differ from the known ones."""
-        files = self._files(run)
         known = run.rows(f"FROM {self._known}", self._purpose("the files as they were"))
+        files = self._files(run, known)
         return files.listing, files.changes(known).parts
 
     def find(self, run: Executor, objects: Objects, budget: float | None) -> Found:

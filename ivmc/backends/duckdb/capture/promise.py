@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ivmc.backends.duckdb.capture.base import Found
 from ivmc.backends.duckdb.capture.chunks import UNCOMMITTED, ChunksCapture, Difference, is_committed
@@ -89,11 +89,7 @@ class PromiseCapture(ChunksCapture):
             self.offset.pop("is_suspect", False)
         if not self._is_broken:
             return found
-        return found._replace(lost=self.breach, note=self.way_out)
-
-    @property
-    def way_out(self) -> str:
-        return f"`ivmc create FILE --capture {self.label}=diff` needs no promise"
+        return found._replace(lost=self.breach, has_broken_promise=True)
 
     @property
     def breach(self) -> str:
@@ -185,7 +181,7 @@ FROM {moved}"""
         reloaded = "A table that is replaced, or emptied and reloaded, needs diff"
         return f"you promise that {promise}. An audit finds a breach within {ROTATION} refreshes. {reloaded}"
 
-    def faster_option(self) -> str:
+    def faster_option(self, option: Callable[[str], str]) -> str:
         return ""
 
 

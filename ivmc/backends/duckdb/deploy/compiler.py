@@ -56,7 +56,8 @@ class Compiler:
             shared = {} if self.prefix else shared_arrangements(logical.root, bound.definition["settings"])
             tables, arranged = self._own_tables(bound), {node: one.table for node, one in shared.items()}
             sources = CapturedSources(self.prefix)
-            plan = planning.plan_view(logical, name, tables, arranged, sources, estimates, expression_printer())
+            show, may_take = expression_printer(), not self.prefix  # a script keeps its MERGE statements
+            plan = planning.plan_view(logical, name, tables, arranged, sources, estimates, show, may_take)
         else:
             plan = self._recomputed(bound)
         view = StoredView(
