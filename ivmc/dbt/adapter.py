@@ -17,6 +17,7 @@ from dbt_common.exceptions import DbtRuntimeError
 
 from ivmc.dbt.graph import MATERIALIZATION, UPDATED_IN_PLACE, Graph, Node, folded
 from ivmc.dbt.run import Done, Run
+from ivmc.dbt.writes import Writes
 from ivmc.errors import Error, brief, printable
 from ivmc.sql.quoting import fold, identifier, qualified
 from ivmc.sql.session import Session
@@ -48,6 +49,7 @@ class IvmcAdapter(DuckDBAdapter):
         self._turn = threading.Lock()
         self._runs: dict[str, Run] = {}  # by database
         self._graph: Graph | None = None
+        self._writes = Writes()
 
     @classmethod
     def type(cls) -> str:
@@ -55,8 +57,26 @@ class IvmcAdapter(DuckDBAdapter):
 
     def cleanup_connections(self) -> None:
         """dbt calls this at the end of each command, and can use the adapter for another."""
-        self._runs, self._graph = {}, None
+        self._runs, self._graph, self._writes = {}, None, Writes()
         super().cleanup_connections()
+
+    # What dbt writes
+
+    @contextmanager
+    def connection_named(self, *arguments: Any, **options: Any) -> Iterator[None]:
+        try:
+            with super().connection_named(*arguments, **options):
+                yield
+        finally:
+            self._writes.end()
+
+    def execute(self, sql: str, *arguments: Any, **options: Any) -> Any:
+        self._writes.before_statement(sql)
+        return super().execute(sql, *arguments, **options)
+
+    def add_query(self, sql: str, *arguments: Any, **options: Any) -> Any:
+        self._writes.before_statement(sql)
+        return super().add_query(sql, *arguments, **options)
 
     # For the macros
 
@@ -89,6 +109,13 @@ class IvmcAdapter(DuckDBAdapter):
     def pre_model_hook(self, config: Any) -> Any:
         """Switch a table to `diff` capture if building it would break its mode, while no transaction is open."""
         model = config.model
+        has_hooks = any(getattr(model.config, name, None) for name in ("pre_hook", "post_hook")) or config.get(
+            "sql_header"
+        )
+        if model.config.materialized in (MATERIALIZATION, "view") and not has_hooks:
+            self._writes.trust()
+        elif model.config.materialized not in _TESTS:
+            self._writes.begin()
         if model.config.materialized not in (MATERIALIZATION, *_TESTS) and self._is_local():
             table = folded(model.database, model.schema, model.alias)
             is_full = model.config.full_refresh or getattr(self.config.args, "FULL_REFRESH", False)
@@ -97,13 +124,6 @@ class IvmcAdapter(DuckDBAdapter):
                 with self._in_turn(model.database) as (run, session):
                     run.move_to_diff(session, table)
         return super().pre_model_hook(config)
-
-    def post_model_hook(self, config: Any, context: Any) -> None:
-        model = config.model.config if hasattr(config, "model") else None  # after a test, dbt passes its context
-        if model and (model.pre_hook or model.post_hook or model.materialized not in (MATERIALIZATION, "view")):
-            for run in list(self._runs.values()):
-                run.note_write()
-        super().post_model_hook(config, context)
 
     @available.parse_none
     def rename_relation(self, from_relation: BaseRelation, to_relation: BaseRelation) -> None:
@@ -165,7 +185,9 @@ class IvmcAdapter(DuckDBAdapter):
             try:
                 if is_elsewhere:
                     con.execute(f"USE {identifier(database)}")
-                yield self._run_in(database), Session(con, caches_parses=True)
+                run, quiet = self._run_in(database), self._writes.quiet(fold(database))
+                run.notice(quiet)
+                yield run, Session(con, caches_parses=True, catalog_rows=quiet.catalog_rows)
             finally:
                 if is_elsewhere:
                     con.execute(f"USE {qualified(current)}")

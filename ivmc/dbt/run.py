@@ -9,6 +9,7 @@ from typing import cast
 from ivmc.backends.duckdb.backend import DatabaseBackend
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.dbt.graph import Graph, Node, Path, ProjectCapture, folded, option
+from ivmc.dbt.writes import Quiet
 from ivmc.errors import one_line
 from ivmc.project.capture import CaptureOptions
 from ivmc.project.options import checked_option
@@ -53,32 +54,35 @@ class Run:
         """`owner` tells this project and target from others that share the database. `settings` are its profile's."""
         self._owner, self._settings = owner, settings
         catalog = _read_catalog(session)
-        self._checked: set[str] = set()  # the sources whose changes have been found since anything was written
+        self._quiet = Quiet(is_over=True)
+        self._catalog: DatabaseCatalog | None = None  # as it was read, while no definition can have changed since
         # These two are not kept up to date. A model runs once, so its own entry is still true when it does.
         self.views = {folded(session.database, *path_of(view)) for view in catalog.views.values()}
         tables = (capture for capture in catalog.sources.values() if capture["mode"] in ("trigger", *_PROMISES))
         self._modes = {folded(*session.full_path(one["source"]["path"])): one["mode"] for one in tables}
 
-    def note_write(self) -> None:
-        """Forget which sources were checked. A view that is being maintained adds to the old set, to no effect."""
-        self._checked = set()
+    def notice(self, quiet: Quiet) -> None:
+        """Take what is known about the database for the next call, and forget the catalog if dbt has written."""
+        self._quiet, self._catalog = quiet, self._catalog if quiet is self._quiet else None
+
+    def _definitions(self, session: Session) -> DatabaseCatalog:
+        self._catalog = self._catalog or _read_catalog(session)
+        return self._catalog
 
     def maintain(self, session: Session, model: Node, sql: str, graph: Graph, is_full: bool) -> Done:
         """Create the model's view, or bring it in line with its definition, or refresh it. No other view is touched."""
-        if model["config"].get("pre-hook") or model["config"].get("sql_header"):
-            self.note_write()
-        checked = self._checked  # another thread may replace the set meanwhile
-        entry, catalog = self._entry(model, sql), _read_catalog(session)
+        entry, catalog = self._entry(model, sql), self._definitions(session)
         takes_settings = is_full or bool(model["config"].get("pre-hook"))  # a hook is rendered anew at each run
         promised = [key for key, capture in catalog.sources.items() if capture["mode"] in _PROMISES]
         options = ProjectCapture(graph, model, promised)
         options.database = session.database
         warnings: tuple[str, ...] = ()
-        has_new_settings = takes_settings and _has_other_settings(catalog, entry)
+        has_new_settings = takes_settings and _has_other_settings(session, catalog, entry)
         if is_full or has_new_settings or not _is_as_defined(catalog, entry, options):
             work = partial(_create, entry, options, has_new_settings)
+            self._catalog = None
             created = DatabaseBackend(session).transact(work, outcome=NOTHING_CREATED)
-            catalog, warnings = _read_catalog(session), _warnings(created)
+            catalog, warnings = self._definitions(session), _warnings(created)
             if created.action != "unchanged":
                 built = catalog.states[catalog.key_for(entry.path)]["last"]
                 return Done("full", built["reason"], built["rows_added"], built["rows_removed"], warnings)
@@ -86,10 +90,11 @@ class Run:
         if not is_full and (wait := seconds_until_due(catalog, key)):
             return Done("skipped", within_lag(wait)["reason"], warnings=warnings)
         request = Request([qualified(entry.path)], "full" if is_full else "auto", is_alone=True)
-        read: list[str] = []  # a repair may make the view read other sources
-        backend = DatabaseBackend(session, options=options, captured=checked)
-        [result] = refresh(backend, request, then=lambda one: read.extend(source_keys(one.catalog.views[key])))
-        checked.update(read)
+        saved: list[Transaction] = []
+        self._catalog = None
+        [result] = refresh(DatabaseBackend(session, options=options, captured=self._quiet), request, then=saved.append)
+        self._catalog = cast(DatabaseCatalog, saved[-1].catalog)
+        self._quiet.captured.update(source_keys(self._catalog.views[key]))  # a repair may have changed those
         return Done(result.mode, result.reason, result.rows_added, result.rows_removed, warnings)
 
     def _entry(self, model: Node, sql: str) -> Entry:
@@ -108,6 +113,7 @@ class Run:
 
     def move_to_diff(self, session: Session, table: Path) -> None:
         """Capture a table by `diff`. A model that asks for another mode moves it back, after a full comparison."""
+        self._catalog = None
         create(DatabaseBackend(session), [], CaptureOptions({qualified(table): "diff"}), strict=False, dry_run=False)
         self._modes.pop(table, None)
 
@@ -121,6 +127,7 @@ class Run:
             transaction.drop([key])
             return had_the_name
 
+        self._catalog = None
         had_the_name = DatabaseBackend(session).transact(work)
         self.views.discard(view)
         return had_the_name
@@ -136,6 +143,7 @@ class Run:
                 transaction.drop([view["key"] for view in orphans])
             return [view["label"] for view in orphans]
 
+        self._catalog = None
         return DatabaseBackend(session).transact(work)
 
 
@@ -155,9 +163,9 @@ def _is_as_defined(catalog: DatabaseCatalog, entry: Entry, options: CaptureOptio
     return all(options.mode(capture["source"]) in (None, capture["requested"]) for capture in captures)
 
 
-def _has_other_settings(catalog: DatabaseCatalog, entry: Entry) -> bool:
+def _has_other_settings(session: Session, catalog: DatabaseCatalog, entry: Entry) -> bool:
     view = catalog.views.get(catalog.key_for(entry.path))
-    return view is not None and view["definition"]["settings"] != catalog.session.settings_to_keep()
+    return view is not None and view["definition"]["settings"] != session.settings_to_keep()
 
 
 def _create(entry: Entry, options: CaptureOptions, takes_settings: bool, transaction: Transaction) -> Created:

@@ -58,8 +58,16 @@ def _unless_current(directory: str) -> str:
 
 
 class Session:
-    def __init__(self, con: duckdb.DuckDBPyConnection, caches_parses: bool = False) -> None:
-        """Set `caches_parses` if statements recur, since parsing is a third of the cost of a small one."""
+    def __init__(
+        self,
+        con: duckdb.DuckDBPyConnection,
+        caches_parses: bool = False,
+        catalog_rows: dict[str, list[Any]] | None = None,
+    ) -> None:
+        """Set `caches_parses` if statements recur, since parsing is a third of the cost of a small one.
+
+        Sessions may share their `catalog_rows` if the caller knows that no macro or type changes between them.
+        """
         if not isinstance(con, duckdb.DuckDBPyConnection):
             raise Error(f"expected a DuckDB connection, as duckdb.connect() returns, not {type(con).__name__}")
         self.con, self.caches_parses = con, caches_parses
@@ -75,7 +83,7 @@ class Session:
         self._unrestored: dict[str, str] = {}
         self._pending_undo: list[str] = []
         self._hidden: frozenset[str] | None = None
-        self._catalog_rows: dict[str, list[Any]] | None = None
+        self._catalog_rows = catalog_rows
         self._catalog_version: Hashable = None  # as `Prepared.check` gives it
         self._has_changed_catalog = False
 

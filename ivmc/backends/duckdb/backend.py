@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -37,7 +37,7 @@ class DatabaseBackend(Backend):
         session: Session,
         has_tables: bool = True,
         options: CaptureOptions | None = None,
-        captured: Collection[str] = (),
+        captured: Container[str] = (),
     ) -> None:
         """Leave `has_tables` false for an empty database, in which view files only declare their tables.
 

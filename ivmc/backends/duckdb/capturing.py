@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 
 import duckdb
 
@@ -36,30 +36,40 @@ class Capturing:
         self.too_costly: set[str] = set()  # views whose changes were not found, because that would have cost too much
         self.notes: dict[str, str] = {}  # by source
 
-    def run(self, captured: Collection[str], has_written: bool) -> None:
-        """Fill the logs, unless no view has work and all sources were `captured` a moment ago."""
+    def run(self, captured: Container[str], has_written: bool) -> None:
+        """Fill the logs. The `captured` sources were a moment ago, and nothing in the database was written since."""
         if self._is_idle_after(captured):
             return
-        unchanged = self._unchanged()
+        unchanged = self._unchanged(captured)
         for key in self._keys:
             if key in unchanged:
                 self.logs.assume_unchanged(key, has_written)
             else:
                 self._capture(self._catalog.capture(key), has_written)
 
-    def _unchanged(self) -> Collection[str]:
+    def _unchanged(self, captured: Container[str]) -> Collection[str]:
         """Ask all small tables at once. If that fails, the next attempt finds out which of them is to blame."""
-        if self._mode == "full" or self.retry.reads_singly or self.logs.session.joins_transaction:
+        if (
+            self._mode == "full"
+            or self.retry.reads_singly
+            or self.retry.unreadable
+            or self.logs.session.joins_transaction
+        ):
             return ()
+        tables = (key for key in self._keys if self._catalog.sources[key]["source"]["kind"] == "table")
+        known = {key for key in tables if key in captured and self._is_compared(key)}
         try:
-            return self.logs.unchanged(self._keys)
+            return known | self.logs.unchanged(key for key in self._keys if key not in known)
         except duckdb.Error as error:
             self.retry.reads_singly = True
             raise StartOverError from error
 
-    def _is_idle_after(self, captured: Collection[str]) -> bool:
+    def _is_compared(self, key: str) -> bool:
+        return isinstance(self._catalog.capture(key), Suspendable) and not self.logs.is_suspended(key)
+
+    def _is_idle_after(self, captured: Container[str]) -> bool:
         catalog = self._catalog
-        if not captured or self._mode == "full":
+        if not any(key in captured for key in self._keys) or self._mode == "full":
             return False
         if not all(key in captured or catalog.capture(key).is_pipeline for key in self._keys):
             return False
@@ -126,8 +136,7 @@ class Capturing:
 
     def suspend_unread_sources(self) -> None:
         for key in self._keys:
-            can_suspend = isinstance(self._catalog.capture(key), Suspendable) and not self.logs.is_suspended(key)
-            if can_suspend and not self._catalog.stepping_readers(key):
+            if self._is_compared(key) and not self._catalog.stepping_readers(key):
                 self.logs.suspend(key)
 
     def shares_of(self, view: str) -> dict[str, float]:

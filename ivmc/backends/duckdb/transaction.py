@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +44,7 @@ class DatabaseTransaction(Transaction):
         catalog: DatabaseCatalog,
         retry: RetryState,
         options: CaptureOptions,
-        captured: Collection[str] = (),
+        captured: Container[str] = (),
         is_inspection: bool = False,
     ) -> None:
         self.catalog, self._session, self._retry = catalog, catalog.session, retry

@@ -191,7 +191,7 @@ class _Splitter:
             return None
         bodies = tuple(parts[child].body for child in inputs)
         body = replace(node, inputs=bodies) if isinstance(node, Join) else LeftJoin(bodies, node.conditions)
-        weights = [_weight(node)] * (len(inputs) - 1)
+        weights = [_weight(node)] * (len(node.inputs) - 1)  # a witness costs about as much as the join
         return _combined(body, list(parts.values()), touched, reach, weights)
 
     def _hops(
