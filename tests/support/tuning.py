@@ -1,5 +1,9 @@
 """Overrides of ivmc's thresholds and of its policy, so that small tables take the paths that large ones take."""
 
+from contextlib import nullcontext
+from math import inf
+from unittest.mock import patch
+
 from ivmc.runtime import maintenance
 
 
@@ -20,6 +24,12 @@ def nothing_is_negligible(monkeypatch):
 def files_are_large(monkeypatch):
     """Make every set of files too large for a snapshot of its rows to be cheap."""
     monkeypatch.setattr("ivmc.backends.duckdb.capture.files._CHEAP_BYTES", 0)
+
+
+def regions_always_pay(pay=True):
+    """Inside the block, make a region of all that can be one, however small or large its tables are."""
+    limits = {"_LEAST_ROWS": 0, "_LEAST_WEIGHT": 1, "_USUAL_ROWS": inf, "_MOST_ROWS": inf, "_CHEAP_TO_SCAN": inf}
+    return patch.multiple("ivmc.compiler.plan.regions", **limits) if pay else nullcontext()
 
 
 def prepare_at_once(monkeypatch):

@@ -27,11 +27,13 @@ from tests.support.comparison import (
     difference,
 )
 from tests.support.connections import bounded_database
+from tests.support.tuning import regions_always_pay
 
 BATCH = 10
 _TABLES = ("t1", "t2", "t3")
 _WAYS = (*WAYS, *promised.CAPTURES)
 _STEPS = 4
+_FIRST_DELETE = "no snapshot was kept"  # under `append`, this rebuilds the views once
 _MOST_ROWS = 3000
 _SHRINK_ATTEMPTS = 40
 _REFUSALS = (duckdb.ProgrammingError, duckdb.NotSupportedError, duckdb.DataError)
@@ -58,6 +60,7 @@ class Batch:
     large: bool  # whether the compiler is told that the tables are, which changes its plans
     queries: Mapping[int, Tree]
     prepares: bool = False  # whether statements are prepared after the first step already
+    regions: bool = False  # whether every join and grouping that can be part of a region is
 
     def views(self) -> str:
         queries = {f"v{seed}": f"SELECT * FROM {tree.sql()}" for seed, tree in self.queries.items()}
@@ -112,7 +115,9 @@ def batches(seeds: range) -> Iterator[Batch]:
         way = _WAYS[number % len(_WAYS)]
         if way in promised.CAPTURES:
             setup, steps = promised.setup(setup), tuple(promised.step(step, way, random) for step in steps)
-        yield Batch(setup, parent, steps, way, number % 2 == 1, queries, prepares=number % 3 == 0)
+        yield Batch(
+            setup, parent, steps, way, number % 2 == 1, queries, prepares=number % 3 == 0, regions=number % 7 < 3
+        )
 
 
 def _invented_statistics() -> AbstractContextManager[object]:
@@ -165,13 +170,13 @@ def _faults(batch: Batch, answers: Mapping[int, list[Contents]]) -> dict[int, st
     if not answers:
         return faults
     try:
-        with _invented_statistics() if batch.large else nullcontext():
+        with _invented_statistics() if batch.large else nullcontext(), regions_always_pay(batch.regions):
             database = Maintained(batch.setup, batch.views(), batch.way, batch.prepares)
         for number, step in enumerate(("", *batch.steps)):
             rebuilt = {r.view: r.reason for r in database.step(step) if r.mode == "full"} if step else {}
             for seed, expected in answers.items():
                 found = contents(database.con, f"FROM v{seed}")
-                if f"v{seed}" in rebuilt:
+                if f"v{seed}" in rebuilt and _FIRST_DELETE not in rebuilt[f"v{seed}"]:
                     faults.setdefault(seed, f"rebuilt: {rebuilt[f'v{seed}']}")
                 elif f"v{seed}: rerun the whole query" in database.script:
                     faults.setdefault(seed, "rebuilt: the script recomputes it")

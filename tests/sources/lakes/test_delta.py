@@ -2,14 +2,17 @@
 
 import json
 import signal
+import struct
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+from pyroaring import BitMap64
 
 import ivmc
+from ivmc.sources.lakes import delta
 from tests.sources.lakes import timestamps
 from tests.sources.lakes.tables import QUERIES, Delta, arrow, sales
 
@@ -30,6 +33,33 @@ def commit(table, edit):
     edit(schema["fields"], protocol)
     actions = [{"metaData": metadata | {"schemaString": json.dumps(schema)}}, {"protocol": protocol}]
     (log / f"{table.version() + 1:020}.json").write_text("\n".join(map(json.dumps, actions)))
+
+
+def test_only_the_vector_that_changed_is_read(table, views, sail, monkeypatch):
+    table.create(sales(*range(40)), ["region"], configuration=VECTORS)
+    name = f"delta.`{table.location}`"
+    sail(f"DELETE FROM {name} WHERE id < 10")
+    views.create(**QUERIES)
+    sail(f"DELETE FROM {name} WHERE id = 20")
+    read, deleted_positions = set(), delta.deleted_positions
+
+    def recorded(store, location, vector):
+        read.add((vector["pathOrInlineDv"], vector["offset"]))
+        return deleted_positions(store, location, vector)
+
+    monkeypatch.setattr(delta, "deleted_positions", recorded)
+    assert views.step() == {"incremental"}
+    assert len(read) == 1 < table.table.deletion_vectors().read_all().num_rows
+
+
+def test_an_inline_vector():
+    """This is the bitmap of 3, 4, 7, 11, 18 and 29, in Z85, whose alphabet differs from that of Python's Base85."""
+    data = struct.pack("<I", 1681511377) + BitMap64([3, 4, 7, 11, 18, 29]).serialize()
+    z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+    words = struct.unpack(f">{len(data) // 4}I", data)
+    text = "".join(z85[word // 85**power % 85] for word in words for power in range(4, -1, -1))
+    vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(data)}
+    assert list(delta.deleted_positions(None, "", vector)) == [3, 4, 7, 11, 18, 29]
 
 
 @pytest.mark.parametrize("partition_by", [None, ["region"]])

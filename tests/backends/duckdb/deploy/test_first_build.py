@@ -90,3 +90,19 @@ def test_a_file_that_arrives_meanwhile_is_no_fault(db, spoil):
     spoil("COPY t TO 'two.csv'")
     [created] = ivmc.create(db.con, definitions(a="SELECT sum(v) AS total FROM '*.csv'"))
     assert created.strategy == "delta"
+
+
+RUNAWAY = "SELECT count(*) FROM range(1000000) a, range(1000000) b WHERE hash(a.range, b.range) = 0"
+
+
+def test_a_build_that_runs_away_falls_back(db, spoil, monkeypatch, caplog):
+    monkeypatch.setattr(first_build, "budget", lambda _, done: 0.2 if done.view["strategy"] == "delta" else 100)
+    spoil(RUNAWAY)
+    with pytest.raises(ivmc.Error, match="a is refused as not strictly incremental: its first build was abandoned"):
+        ivmc.create(db.con, definitions(a=TOTALS), strict=True)
+    with caplog.at_level("INFO", "ivmc"):
+        created = db.create(a=TOTALS)["a"]
+    assert created.strategy == "recompute" and "far longer than its query" in created.reason
+    assert "building a, table 1 of 2" in caplog.text
+    db.run("INSERT INTO t VALUES (3, 1, 'd')")
+    assert db.refresh() == {"a": "full"}
