@@ -16,6 +16,7 @@ from ivmc.sql.quoting import SCHEMA
 from ivmc.sql.sentinel import Sentinel, SessionLike
 
 _ANCHOR = 'temp."_ivmc_$anchor"'  # a sentinel can watch temporary objects only by reading a temporary table
+_CONNECTIONS = "SELECT system.main.current_connection_id(), * FROM system.main.duckdb_connection_count()"
 
 
 class CatalogCache:
@@ -25,6 +26,7 @@ class CatalogCache:
         self.rows: dict[str, list[Any]] = {}  # by query
         self._is_started = False
         self._version: Hashable = None
+        self._next_connection: int | None = None  # the number that it will get, if this was the only one when last seen
         # Other connections can change the database at any time, so its sentinel is set before the rows are read. Only
         # this connection changes temporary objects, so theirs can be set after a call has created its scratch tables.
         self._stored, self._temporary = Sentinel("_ivmc_stored"), Sentinel("_ivmc_temporary")
@@ -50,6 +52,23 @@ class CatalogCache:
             with suppress(duckdb.Error):
                 self._stored.set(session, [f"{SCHEMA}.catalog"])
         return self.rows
+
+    def after_own_changes(self, session: SessionLike, con: duckdb.DuckDBPyConnection) -> None:
+        """Keep the rows although a call has replaced tables, if no other connection can have changed anything."""
+        if not self._is_started:
+            return
+        is_same, expected, number = self._stored.is_unchanged(session), self._next_connection, -1
+        if is_same and expected is not None:
+            return
+        self._next_connection = None
+        with suppress(duckdb.Error):
+            if not is_same:
+                self._stored.set(session, [f"{SCHEMA}.catalog"])
+            with con.cursor() as probe:  # connections are numbered in the order in which they are opened
+                [(number, count)] = probe.execute(_CONNECTIONS).fetchall()
+            self._next_connection = number + 1 if count == 2 else None
+        if not is_same and number != expected:
+            self.rows = {}
 
     def after_call(self, session: SessionLike) -> None:
         if self._is_started and not self._temporary.is_unchanged(session):

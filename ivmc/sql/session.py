@@ -160,6 +160,8 @@ class Session:
         if prepared.count_refresh():
             cache_on(self.con).start(self)
         prepared.update(self)
+        if self._has_changed_catalog:
+            cache_on(self.con).after_own_changes(self, self.con)
         if self._has_changed_catalog or not self._catalog_version:
             cache_on(self.con).after_call(self)
 

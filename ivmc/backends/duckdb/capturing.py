@@ -16,11 +16,12 @@ from ivmc.runtime import policy
 from ivmc.runtime.records import source_keys
 
 _SMALL = 50_000  # source rows
+_LONG_STEP = 40  # statements
 
 
-def negligible_seconds(source_rows: int) -> float:
-    """Return the time below which a refresh never counts as slow. It is higher for small tables, which are noisy."""
-    return 0.5 if source_rows < _SMALL else 0.03
+def negligible_seconds(source_rows: int, statements: int = 0) -> float:
+    """Return the time below which a refresh never counts as slow. A short step over small tables is slow by noise."""
+    return 0.5 if source_rows < _SMALL and statements < _LONG_STEP else 0.03
 
 
 class Capturing:

@@ -34,7 +34,7 @@ class DatabaseMaintenance(Maintenance):
         self.can_recompute = not self._catalog.renamed_parents(view)  # DuckDB could not answer its query
 
     def negligible_seconds(self, source_rows: int) -> float:
-        return negligible_seconds(source_rows)
+        return negligible_seconds(source_rows, self._view["statements"])
 
     def check(self) -> None:
         if self._unreadable:

@@ -37,6 +37,7 @@ class StoredView(View):
     compiler: str  # the version of ivmc that compiled it
     tables: list[str]  # including shared arrangements
     planned_rows: dict[str, int]  # of each source, when the plan was made
+    statements: int  # of its step
     revision: str  # changes with its `Code`
 
 

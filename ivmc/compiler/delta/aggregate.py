@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 
 from ivmc.compiler.delta.float_folds import Comoment, CompensatedSum, FloatSum
 from ivmc.compiler.delta.folds import Extreme, Fold, Outputs, Spelling, Total, ValueAtExtreme
@@ -146,8 +147,9 @@ class AggregateRule(StatefulRule[Aggregate]):
         stored = stored.project({**{twin: column for column, twin in twins.items()}, STORED_ROW: HANDLE})
         on = (op(key, "=" if never_null(key, node) else SAME, twins[key]) for key in node.keys)
         rows = partial.left_join(stored, on, is_summed=False)
-        for stage in (stage for fold in self.folds for stage in fold.merge(old)):
-            rows = rows.extend(stage)
+        for folds in (self.folds[: len(self.counters)], self.folds[len(self.counters) :]):  # the others read the counts
+            for stages in zip_longest(*(fold.merge(old) for fold in folds), fillvalue={}):
+                rows = rows.extend({column: value for stage in stages for column, value in stage.items()})
         needs_repair = any_of(fold.needs_repair(old) for fold in self.folds)
         if needs_repair == FALSE:
             return self._finish(rows, self.alive)

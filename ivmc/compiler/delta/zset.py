@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from ivmc.compiler.ir import types
@@ -207,7 +208,11 @@ class ZSet:
         return self.nested() if apart else self
 
     def _resolve(self, scalar: Scalar) -> Scalar:
-        return substitute(scalar, {WEIGHT: ONE, **self.values})
+        return substitute(scalar, self.values if self.weighted else self._with_unit_weight)
+
+    @cached_property
+    def _with_unit_weight(self) -> Mapping[Column, Scalar]:
+        return {WEIGHT: ONE, **self.values}
 
     def _resolve_all(self, scalars: Iterable[Scalar]) -> tuple[Scalar, ...]:
         return tuple(self._resolve(part) for scalar in scalars for part in split(scalar) if part != TRUE)

@@ -75,3 +75,26 @@ def test_a_child_steps_on_a_recomputed_parent_if_that_pays(db, child_seconds, mo
     db.run("INSERT INTO t VALUES (1, 1, 'z')")
     assert [result.mode for result in ivmc.refresh(db.con)] == ["full", mode]
     db.check()
+
+
+@pytest.mark.parametrize("other", ["none", "open", "closed again"])
+def test_replacing_a_table_hides_no_new_macro(db, statements, monkeypatch, other):
+    """The macro is replaced during a refresh, which itself changes the catalog."""
+    db.run("CREATE MACRO rate() AS 2")
+    ivmc.create(db.con, "CREATE MATERIALIZED VIEW whole WITH (refresh = 'full') AS FROM t")
+    db.create(a="SELECT v * rate() AS x FROM t")
+    early = db.con.cursor() if other == "open" else None
+    for _ in range(6):
+        statements.clear()
+        ivmc.refresh(db.con)
+    assert any("duckdb_functions" in sql for sql in statements) == (other == "open")
+
+    def replace_macro(*_):
+        if other != "none":
+            with early or db.con.cursor() as cursor:
+                cursor.execute("CREATE OR REPLACE MACRO rate() AS 3")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("ivmc.backends.duckdb.history.record", replace_macro)
+        ivmc.refresh(db.con)
+    db.refresh("a")

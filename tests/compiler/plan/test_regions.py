@@ -77,3 +77,14 @@ def test_lists_are_never_joined_on_a_part_of_their_key(db, shop):
     program = db.script(v=f"SELECT id, shop, count(*) AS n, {lists} FROM ({tagged}) GROUP BY ALL")
     db.run(f"INSERT INTO parcels SELECT id + 120000, a, b, c FROM parcels WHERE id < 60000; {program.refresh}")
     assert db.run("SELECT count(*), count(DISTINCT b) FROM v") == [(180000, 120000)]
+
+
+@pytest.mark.parametrize("function", ["avg", "median", "stddev"])
+def test_statements_grow_in_line_with_the_aggregates(db, function):
+    db.run(f"CREATE TABLE w AS SELECT k, {', '.join(f'v + {i} AS c{i}' for i in range(36))} FROM t")
+    few, many = (", ".join(f"{function}(c{i}) AS m{i}" for i in range(count)) for count in (9, 36))
+    sizes = [len(ivmc.compile(f"SELECT k, {some} FROM w GROUP BY k", db.con, name="v").refresh) for some in (few, many)]
+    assert sizes[1] < 6 * sizes[0]
+    db.create(v=f"SELECT k, {few} FROM w GROUP BY k")
+    db.run("INSERT INTO w (k, c0, c8) VALUES (1, 5, 6), (NULL, 7, 8); DELETE FROM w WHERE k = 2")
+    assert db.refresh(mode="incremental") == {"v": "incremental"}

@@ -85,6 +85,7 @@ class Compiler:
             strategy=max((operator["strategy"] for operator in plan.operators), key=get_args(Strategy).index),
             tables=[table.path[-1] for table in plan.tables],
             planned_rows={one["source"]["key"]: self.statistics.rows(one["source"]) for one in bound.inputs},
+            statements=len(plan.step.statements),
             revision=uuid.uuid4().hex,
         )
         arrangements = {one.table.path[-1]: self._print_arrangement(one, estimates) for one in shared.values()}
