@@ -28,7 +28,7 @@ def files_are_large(monkeypatch):
 
 def regions_always_pay(pay=True):
     """Inside the block, make a region of all that can be one, however small or large its tables are."""
-    limits = {"_LEAST_ROWS": 0, "_LEAST_WEIGHT": 1, "_USUAL_ROWS": inf, "_MOST_ROWS": inf, "_CHEAP_TO_SCAN": inf}
+    limits = {"_LEAST_ROWS": 0, "_LEAST_WEIGHT": 1, "_USUAL_ROWS": inf, "_MOST_ROWS": inf, "_ROWS_PER_WEIGHT": inf}
     return patch.multiple("ivmc.compiler.plan.regions", **limits) if pay else nullcontext()
 
 

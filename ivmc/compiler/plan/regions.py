@@ -39,7 +39,7 @@ from ivmc.compiler.rewrite.ties import with_ties_broken
 
 _LEAST_ROWS = 5_000  # the statistics of smaller tables do not tell a narrow key from a broad one
 _USUAL_ROWS, _MOST_ROWS = 32, 2_000  # of one key: on average, and at most
-_CHEAP_TO_SCAN = 2_000_000  # rows; a larger table is searched only by a key in whose order it is stored
+_ROWS_PER_WEIGHT = 200_000  # searching so many rows for scattered keys costs as much as planning a narrow statement
 _LEAST_WEIGHT, _MOST_OPERATORS = 5, 60  # a region has to replace enough statements, and still fit into one
 _COLUMNS_PER_WEIGHT = 25  # planning so many more columns costs as much as one more narrow statement
 _LONGEST_KEY = 30  # nodes of an expression
@@ -51,7 +51,7 @@ Keys = tuple[Touched, ...]
 class _Lookup(NamedTuple):
     leaf: Node
     key: Scalar
-    finds_null: bool
+    is_aligned: bool  # the key is that of the region, and so may be NULL
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,20 @@ def _best_region(node: Node, estimates: Estimates) -> Region | None:
         return None
     keys = (key for key in _candidates(node) if is_simple_column(key) and not spelling(key))
     parts = ((key, _Splitter(estimates).part(node, key, is_aligned=True)) for key in keys)
-    worthwhile = [(key, part) for key, part in parts if part and sum(part.weights) >= _LEAST_WEIGHT and part.touched]
+    worthwhile = [(key, part) for key, part in parts if part and part.touched and _pays(part, estimates)]
     for key, part in sorted(worthwhile, key=lambda found: (-sum(found[1].weights), estimates.fan_out(node, found[:1]))):
         if all(estimates.most_rows(*lookup) <= _MOST_ROWS for lookup in part.lookups):
             leaves = tuple(dict.fromkeys(lookup.leaf for lookup in part.lookups))
             return Region(leaves, node.columns, key, part.body, leaves, part.touched)
     return None
+
+
+def _pays(part: _Part, estimates: Estimates) -> bool:
+    """Weigh the statements that are saved against the scans. Only the region's own keys tend to lie close together."""
+    scattered = (
+        leaf for leaf, key, is_aligned in part.lookups if not (is_aligned and estimates.is_clustered(leaf, key))
+    )
+    return sum(part.weights) - sum(map(estimates.scanned, scattered)) / _ROWS_PER_WEIGHT >= _LEAST_WEIGHT
 
 
 @graph.per_node
@@ -138,8 +146,6 @@ class _Splitter:
         estimates, table = self._estimates, graph.below(node, Project, Filter)
         is_table = table.source["kind"] in _SEARCHABLE if isinstance(table, Scan) else table.stateful
         if not (is_table or isinstance(table, Values)) or estimates.fan_out(node, [key]) > _USUAL_ROWS:
-            return None
-        if estimates.rows(table) > _CHEAP_TO_SCAN and not estimates.is_clustered(node, key):
             return None
 
         def reach(by: Scalar, values: Keys) -> Keys | None:
