@@ -91,7 +91,7 @@ def _plain(value: Any) -> object:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Align rows under a header, or return "" for no rows. A heading that starts with `>` aligns to the right.
 
-    So that it fits, a long name in the first column gets a line of its own, and so does a long text in the last.
+    So that it fits, a long name in the first column gets a line of its own, and a long text in the last is wrapped.
     """
     lines = [[name.removeprefix(">") for name in header], *([_cell(value) for value in row] for row in rows)]
     if len(lines) == 1:
@@ -110,7 +110,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         line = "  ".join(map(padded, header, cells, widths)).rstrip()
         if _width(line) <= WIDTH or header[-1].startswith(">") or not cells[-1]:
             return line
-        return "\n".join([fitted([*cells[:-1], ""]), *_wrapped(cells[-1], _INDENT)])
+        start, margin = fitted([*cells[:-1], ""]), sum(widths[:-1]) + 2 * (len(widths) - 1)
+        if margin > WIDTH // 2:
+            return "\n".join([start, *_wrapped(cells[-1], _INDENT)])
+        first, *rest = (" " * margin + part for part in _wrapped(cells[-1], "", "", WIDTH - margin))
+        return "\n".join([start + first[_width(start) :], *rest])
 
     head, *body = map(fitted, lines)
     styled = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
@@ -124,8 +128,8 @@ def labelled(notes: Iterable[tuple[str, str]]) -> str:
     return "\n".join(line for wrapped in lines for line in wrapped)
 
 
-def _wrapped(text: str, first: str) -> list[str]:
-    wrapper = textwrap.TextWrapper(WIDTH, first, _INDENT, break_long_words=False, break_on_hyphens=False)
+def _wrapped(text: str, first: str, others: str = _INDENT, width: int = WIDTH) -> list[str]:
+    wrapper = textwrap.TextWrapper(width, first, others, break_long_words=False, break_on_hyphens=False)
     return wrapper.wrap(text)
 
 

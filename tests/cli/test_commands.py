@@ -66,8 +66,8 @@ def test_create_explains_its_choices():
     assert "not strictly incremental" in run("create", "views.sql", "--strict", status=1).stderr
     result = run("create", "views.sql", "--capture", "t=trigger")
     assert result.stdout.splitlines()[:2] == ["view    action   strategy", "totals  created  delta"]
-    assert re.search(r"^ranks +created +rescan: Window percent_rank.*whole input$", result.stdout, re.M)
-    assert re.search(r"^t: DuckDB now refuses MERGE.*--capture t=diff", result.stdout, re.M)
+    assert re.search(r"^ranks +created +rescan: Window percent_rank.*whole\s+input$", result.stdout, re.M | re.S)
+    assert re.search(r"^t: DuckDB now refuses MERGE.*--capture\s+t=diff", result.stdout, re.M | re.S)
     sql("CREATE INDEX i ON t (k)")
     assert "it has a key or an index" in run("create", "views.sql", "--capture", "t=trigger", status=1).stderr
     assert "t: it has diff capture in place of trigger" in run("create", "views.sql", "--capture", "trigger").stdout
@@ -119,7 +119,7 @@ def test_explain_views_files_and_the_pipeline():
     assert re.findall(r"^\w+: \w+$", from_file, re.M) == ["totals: delta", "ranks: rescan"]
     run("create", "views.sql")
     Path("totals").mkdir()
-    assert run("explain", "totals").stdout.startswith("totals: delta\nAggregate")
+    assert re.match(r"No refresh has had changes .*\n\ntotals: delta\nAggregate", run("explain", "totals").stdout)
     assert run("explain").stdout == "totals: delta, reads t\nranks: rescan, reads totals\n"
     assert "Did you mean ranks?" in run("explain", "rank", status=1).stderr
     assert re.search(r'--> v0\(\["ranks"\]\)$', run("explain", "ranks", "--format", "mermaid").stdout)

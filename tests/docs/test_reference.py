@@ -33,16 +33,19 @@ REPORTS = {
     ),
     "refresh --profile": (
         0,
-        {"": "view mode reason rows_added rows_removed seconds profile", "profile": "rule seconds rows sql"},
+        {
+            "": "view mode reason rows_added rows_removed seconds query_seconds profile",
+            "profile": "rule seconds rows sql",
+        },
     ),
-    "refresh": (0, {"": "view mode reason rows_added rows_removed seconds"}),
+    "refresh": (0, {"": "view mode reason rows_added rows_removed seconds query_seconds"}),
     "history": (0, {"": "view at mode reason seconds rows_added rows_removed"}),
     "status": (
         0,
         {
             "": "ok views sources consumers",
             "views": "view strategy rows pending state_rows state_bytes parked overdue failed problem "
-            "refreshed_at age mode reason seconds",
+            "refreshed_at age mode reason seconds query_seconds",
             "sources": "source mode pending state_rows state_bytes problem warning advice rows slot lag_bytes",
             "consumers": "consumer view pending problem",
         },
@@ -50,7 +53,7 @@ REPORTS = {
     "explain totals --passes": (
         0,
         {
-            "": "view strategy reason parked reads sizes bytes sources passes operators",
+            "": "view verdict strategy reason parked reads sizes bytes sources passes operators",
             "sources": "source mode rows bytes",
             "passes": "name plan",
             "operators": "title rule strategy notes monotone state inputs",

@@ -29,9 +29,9 @@ def faster_option(catalog: DatabaseCatalog, capture: Capture) -> str:
 
 def scan_advice(catalog: DatabaseCatalog, capture: Capture) -> str:
     """Return two lines: what the scan costs, then the faster option. Empty unless the scan is most of a refresh."""
-    if not (option := faster_option(catalog, capture)):
+    if not isinstance(capture, Suspendable) or not (option := faster_option(catalog, capture)):
         return ""
-    scan = float(capture.offset["seconds"])
+    scan = capture.scan_seconds()
     if scan <= sum(_step_seconds(catalog.states[view]) for view in catalog.readers(capture.key)):
         return ""
     return f"finding its changes takes a scan of about {scan * 1000:,.0f} ms, which is most of a refresh.\n{option}"

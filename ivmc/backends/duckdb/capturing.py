@@ -57,7 +57,7 @@ class Capturing:
             or self.logs.session.joins_transaction
         ):
             return ()
-        tables = (key for key in self._keys if self._catalog.sources[key]["source"]["kind"] == "table")
+        tables = (key for key in self._keys if self._catalog.capture(key).is_in_database)
         known = {key for key in tables if key in captured and self._is_compared(key)}
         try:
             return known | self.logs.unchanged(key for key in self._keys if key not in known)

@@ -81,6 +81,11 @@ def is_table(source: SourceSpec) -> bool:
     return source["kind"] in ("table", "attached")
 
 
+def is_in_database(source: SourceSpec) -> bool:
+    """Tell whether a source's rows are in a table of the views' own database."""
+    return source["kind"] in ("table", "managed", "view")
+
+
 def is_view(source: SourceSpec) -> bool:
     return source["kind"] == "view"
 

@@ -34,6 +34,7 @@ from ivmc.compiler.ir.nodes import (
 )
 from ivmc.compiler.ir.properties import equalities, free_leaves, sources
 from ivmc.compiler.ir.scalars import Column, Scalar, columns_of, reads_only, size, substitute
+from ivmc.compiler.ir.sources import is_in_database
 from ivmc.compiler.plan.estimates import Estimates
 from ivmc.compiler.rewrite.ties import with_ties_broken
 
@@ -43,7 +44,6 @@ _ROWS_PER_WEIGHT = 200_000  # searching so many rows for scattered keys costs as
 _LEAST_WEIGHT, _MOST_OPERATORS = 5, 60  # a region has to replace enough statements, and still fit into one
 _COLUMNS_PER_WEIGHT = 25  # planning so many more columns costs as much as one more narrow statement
 _LONGEST_KEY = 30  # nodes of an expression
-_SEARCHABLE = ("table", "attached", "managed", "view")  # the kinds of source whose rows are in a table
 
 Keys = tuple[Touched, ...]
 
@@ -144,7 +144,7 @@ class _Splitter:
 
     def _leaf(self, node: Node, key: Scalar, is_aligned: bool) -> _Part | None:
         estimates, table = self._estimates, graph.below(node, Project, Filter)
-        is_table = table.source["kind"] in _SEARCHABLE if isinstance(table, Scan) else table.stateful
+        is_table = is_in_database(table.source) if isinstance(table, Scan) else table.stateful
         if not (is_table or isinstance(table, Values)) or estimates.fan_out(node, [key]) > _USUAL_ROWS:
             return None
 

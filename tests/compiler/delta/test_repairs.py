@@ -85,7 +85,7 @@ def test_a_step_without_deletes_skips_the_retractions(query: str, rule: str) -> 
     ],
 )
 def test_explain_says_whether_a_view_only_grows(query: str, monotone: bool) -> None:
-    top_operator_rule = str(ivmc.explain(_view(query).con, "v")).splitlines()[2]
+    top_operator_rule = str(ivmc.explain(_view(query).con, "v")).partition("\n\n")[2].splitlines()[2]
     assert top_operator_rule.endswith("; monotone") == monotone
 
 

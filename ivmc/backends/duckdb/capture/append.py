@@ -21,7 +21,7 @@ from ivmc.sql.catalog import Objects
 from ivmc.sql.template import plain
 
 _CHUNK = 2**CHUNK_BITS
-_CHEAP_CHUNKS = 2  # a table with fewer always has a snapshot, which costs no more than checking its last rows
+_CHEAP_ROWS = 2 * _CHUNK  # a smaller table always has a snapshot, which costs no more than checking its last rows
 
 
 class _Look(NamedTuple):
@@ -42,7 +42,7 @@ class AppendCapture(PromiseCapture):
         has_lost_rows = self.offset.get("has_lost_rows", False)
         [(end,)] = run.rows(f"SELECT coalesce(max(rowid) + 1, 0) FROM {self.table} WHERE {is_committed('rowid')}")
         [(rows,)] = run.rows(f"SELECT count(*) FROM {self.table}")
-        if has_lost_rows or rows < _CHEAP_CHUNKS * _CHUNK or self.source["kind"] == "attached":
+        if has_lost_rows or not self._is_large(rows):
             super().install(run)
             self.offset["has_lost_rows"] = has_lost_rows
             return
@@ -90,8 +90,12 @@ class AppendCapture(PromiseCapture):
         answers = [list(row[1:]) for row in sorted(run.rows(numbered, self._purpose("what arrived, and what stayed")))]
         (rows, _), (arrived, arrived_committed), (new_end, _), last_rows, now, stored = answers
         problem = ""
-        if rows - arrived != self.offset["counted"] or last_rows != self.offset["last_rows"]:
-            problem = f"rows of {self.label} were deleted or changed, and no snapshot was kept"
+        if rows - arrived != self.offset["counted"]:
+            problem = f"rows of {self.label} were deleted, and no snapshot was kept"
+        elif last_rows != self.offset["last_rows"]:  # new rows may have taken the places of deleted ones
+            is_update = not arrived and last_rows[0] == self.offset["last_rows"][0]
+            unclear = f"rows of {self.label} were deleted, or updated against the promise, and no snapshot was kept"
+            problem = self.breach if is_update else unclear
         elif now != stored:
             problem = self.breach if now[0] == stored[0] else f"a checkpoint has moved the rows of {self.label}"
         return _Look(arrived, new_end or end, arrived_committed < arrived, problem)
@@ -132,12 +136,18 @@ class AppendCapture(PromiseCapture):
         return self.log.consolidated(f"{rows} UNION ALL {logged}") if self.offset["holds_uncommitted"] else rows
 
     def _find_by_copy(self, run: Executor, objects: Objects, budget: float | None) -> Found:
+        """Give the snapshot up once the table has grown. That ends its audit, so it is compared in full."""
         found = super().find(run, objects, budget)
-        is_large = self.offset["last"] >= _CHEAP_CHUNKS and self.source["kind"] != "attached"
-        self.offset["has_lost_rows"] = self.offset.get("has_lost_rows") or bool(found.lost and not found.is_over_budget)
-        if is_large and not found.is_behind and not self.offset["has_lost_rows"]:
-            self.install(run)
-        return found
+        self.offset["has_lost_rows"] = self.offset.get("has_lost_rows") or found.has_broken_promise
+        if found.lost or self.offset["has_lost_rows"] or not self._is_large(run.count(self.snapshot)):
+            return found
+        before = self.fingerprint(run, self.log)
+        self.install(run)
+        return found if before == self.fingerprint(run, self.log) else Found(self.breach, has_broken_promise=True)
+
+    def _is_large(self, rows: int) -> bool:
+        """A checkpoint can renumber an attached table during a refresh, which only a snapshot can follow."""
+        return rows >= _CHEAP_ROWS and self.source["kind"] != "attached"
 
     def scan(self, run: Executor) -> list[Difference]:
         found = super().scan(run)

@@ -104,6 +104,11 @@ class Capture(Installation):
     is_polled: ClassVar[bool] = True  # the log is empty until `find` runs
     reads_outside: ClassVar[bool] = False  # reading the source can fail, which aborts the transaction
 
+    @property
+    def is_in_database(self) -> bool:
+        """Tell whether only a write to the views' own database can change the source."""
+        return self.source["kind"] in _HELD_STILL
+
     def find(self, run: Executor, objects: Objects, budget: float | None) -> Found:
         """Log what has changed since the offset. It may give up if that would take more seconds than `budget`."""
         return Found()

@@ -8,13 +8,12 @@ from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.deploy.ddl import Ddl
 from ivmc.backends.duckdb.drift import Drift
 from ivmc.backends.duckdb.records import StoredView
+from ivmc.compiler.ir.sources import CLOCK, is_in_database
 from ivmc.errors import Error
 from ivmc.project.capture import CaptureOptions
 from ivmc.project.viewfile import Entry
 from ivmc.runtime.records import source_keys
 from ivmc.sql.quoting import fold
-
-_IN_THE_CATALOG = ("table", "managed", "view", "clock")  # the kinds of source whose drift shows without reading them
 
 
 def unedited_views(
@@ -45,7 +44,7 @@ def _is_as_stored(catalog: DatabaseCatalog, key: str, entry: Entry, options: Cap
 
 def _is_plain(view: StoredView) -> bool:
     """Tell whether a view steps, and all that it depends on is in the database's catalog."""
-    is_stored = all(one["source"]["kind"] in _IN_THE_CATALOG for one in view["inputs"])
+    is_stored = all(is_in_database(one["source"]) or one["source"] == CLOCK for one in view["inputs"])
     return is_stored and view["strategy"] != "recompute" and not view["functions"] and not view["temporary"]
 
 

@@ -81,3 +81,11 @@ def test_a_table_that_grows_gives_its_copy_up(db):
         db.run("INSERT INTO u FROM range(30000)")
         assert db.refresh("b", mode="incremental") == {"b": "incremental"}
         assert db.run('SELECT count(*) FROM _ivmc."u$copy"') == [(0,)]
+
+
+def test_an_update_is_not_lost_with_the_copy(db, monkeypatch):
+    monkeypatch.setattr("ivmc.backends.duckdb.capture.append._CHEAP_ROWS", 100_000)
+    db.run("CREATE TABLE u AS SELECT range AS v FROM range(90000)")
+    db.create({"u": "append"}, b="SELECT sum(v) AS total FROM u")
+    db.run("UPDATE u SET v = 0 WHERE v = 50000; INSERT INTO u FROM range(20000)")
+    assert db.refresh("b", mode="incremental") == {"b": "full"}
