@@ -77,7 +77,6 @@ class Deployment(ABC):
     given: Mapping[str, Entry]  # the views that the definitions define, by key
     bound: Collection[str]  # the given views and the stored views that depend on them, parents first
     changed: Collection[str]  # the bound views that have to be built
-    may_skip_unedited = True
     unedited: Collection[str] = ()  # the given views that stay as they are without being bound, parents first
     declared: Mapping[str, Action]  # what becomes of each source that the definitions declare, by key
 

@@ -56,7 +56,6 @@ def plans_of(backend: Backend, entries: Sequence[Entry], passes: bool) -> list[P
 
     def work(transaction: Transaction) -> list[Plan]:
         deployment = transaction.deployment(CaptureOptions("auto"), strict=False, is_alone=True)
-        deployment.may_skip_unedited = False
         replacing = [
             replace(one, replaces=True, optional=False) if one.kind == "materialized" else one for one in entries
         ]

@@ -101,15 +101,14 @@ def _remote(session: Session, path: str) -> list[Listed]:
 
 def _in_s3(session: Session, path: str) -> list[Listed] | None:
     """List files with their ETags. Return None if DuckDB has its own way to S3, with credentials unknown here."""
-    from ivmc.sources.mounts import Mount  # fsspec is optional
+    from ivmc.sources.mounts import Mount, matching_files  # fsspec is optional
 
     if not (mounted := Mount.on(session.con)):
         return None
     store = mounted.store
     return [
         Listed(store.unstrip_protocol(name), one["size"], int(one["LastModified"].timestamp() * 1e6), one["ETag"], 0)
-        for name, one in store.glob(path, detail=True).items()
-        if one["type"] == "file" and not name.endswith("/")
+        for name, one in matching_files(store, path).items()
     ]
 
 

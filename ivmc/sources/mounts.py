@@ -2,12 +2,33 @@
 
 from __future__ import annotations
 
+import re
 import uuid
+from glob import has_magic
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import duckdb
 from fsspec import AbstractFileSystem
+from fsspec.utils import glob_translate
+
+from ivmc.sources.lake_folders import fixed_folder
+
+
+def matching_files(store: Any, pattern: str) -> dict[str, Any]:
+    """Return the details of the files that a glob matches, in order. fsspec's own glob lists each folder twice."""
+    if not has_magic(pattern):
+        found = store.glob(pattern, detail=True)
+    else:
+        pattern = store._strip_protocol(pattern)
+        folder, matches = fixed_folder(pattern), re.compile(glob_translate(pattern)).match
+        is_flat = "**" not in pattern and pattern.count("/") == folder.count("/") + 1
+        try:
+            listed = store.ls(folder, detail=True) if is_flat else store.find(folder, detail=True).values()
+        except FileNotFoundError:
+            listed = []
+        found = {one["name"]: one for one in listed if matches(one["name"])}
+    return {name: found[name] for name in sorted(found) if found[name]["type"] == "file" and not name.endswith("/")}
 
 
 class Mount(AbstractFileSystem):  # type: ignore[misc]
@@ -31,8 +52,7 @@ class Mount(AbstractFileSystem):  # type: ignore[misc]
 
     def glob(self, path: str, **options: Any) -> list[str]:
         """List only files. DuckDB would try to read a folder, whereas it looks inside one that matches nothing."""
-        found = self.store.glob(path, **options | {"detail": True})
-        return [name for name, one in found.items() if one["type"] == "file" and not name.endswith("/")]
+        return list(matching_files(self.store, path))
 
     @staticmethod
     def on(con: duckdb.DuckDBPyConnection) -> Mount | None:

@@ -60,6 +60,7 @@ def test_a_folder_that_becomes_a_table(bucket, pattern, log):
     con, query = connect(), f"SELECT sum(amount) FROM 's3://{bucket.name}/{pattern}'"
     ivmc.create(con, query, name="v")
     bucket.put_object(Key=f"lake/sales/{log}", Body=b"{}")
+    put(bucket, "lake/sales/data/2.parquet", sales(2))  # until its files change, one listing is all that a refresh does
     advice = rf"Read {'delta' if 'delta' in log else 'iceberg'}_scan\('s3://{bucket.name}/lake/sales'\)"
     with pytest.raises(ivmc.Error, match=advice):
         ivmc.refresh(con)

@@ -83,7 +83,7 @@ class DatabaseDeployment(Deployment):
         entries = [workspace.ddl.qualify(entry) for entry in entries]
         self.given = {workspace.key_of(entry): entry for entry in entries if entry.kind == "materialized"}
         self._is_trial = is_trial
-        if self.may_skip_unedited:
+        if not self._waiting:  # a caller that takes views one by one has its own reason to bind them
             with catalog.session.surviving_errors():
                 self.unedited = unedited_views(catalog, workspace.ddl, entries, self.given, self.options)
         skipped = {self.given[key] for key in self.unedited}
