@@ -39,9 +39,11 @@ QUICK := $(addprefix tests/, \
 quick: .venv/installed
 	"$(BIN)/pytest" -n 2 -m 'not slow' $(QUICK)
 
+WITH_LAKES := tests/sources/lakes tests/sinks/declared
+
 test: .venv/installed .venv/dbt/installed .venv/lakes/installed .venv/ducklake/installed postgres
-	"$(BIN)/pytest" -n 2 --ignore tests/dbt --ignore tests/sources/lakes --ignore tests/backends/spark
-	"$(LAKES)/pytest" -n 2 --import-mode=importlib -o pythonpath= tests/sources/lakes
+	"$(BIN)/pytest" -n 2 --ignore tests/dbt --ignore tests/backends/spark $(addprefix --ignore ,$(WITH_LAKES))
+	"$(LAKES)/pytest" -n 2 --import-mode=importlib -o pythonpath= $(WITH_LAKES)
 	"$(DBT)/pytest" -n 2 --import-mode=importlib -o pythonpath= tests/dbt
 
 test-spark: test-sail test-jvm
@@ -86,7 +88,7 @@ test-dialects: .venv/installed
 # The lake formats' libraries, with what writes their tables and an S3 server.
 .venv/lakes/installed: .venv/installed $(SOURCES)
 	$(PYTHON) -m venv .venv/lakes
-	"$(LAKES)/pip" install --quiet --disable-pip-version-check --prefer-binary ".[delta,iceberg,s3]" pytest pytest-xdist \
+	"$(LAKES)/pip" install --quiet --disable-pip-version-check --prefer-binary ".[delta,iceberg,postgres,s3]" pytest pytest-xdist \
 		hypothesis "pyiceberg[pyarrow,sql-sqlite]" pysail==0.7.2 pyspark-client==4.2.0
 	$(call add_s3_server,$(LAKES))
 	touch $@

@@ -132,7 +132,7 @@ def verify(con: Engine, *views: str) -> list[Verified]:
 
 
 def status(con: Engine, *, max_age: float | None = None) -> Status:
-    """Report on the views, their sources and their consumers. A view older than `max_age` seconds is overdue."""
+    """Report on the views, their sources, consumers and sinks. A view older than `max_age` seconds is overdue."""
     from ivmc.runtime import status as reporting
 
     if not isinstance(max_age, int | float | None):
@@ -150,7 +150,7 @@ def history(con: Engine, *views: str) -> list[PastRefresh]:
 
 
 def drop(con: Engine, *views: str, cascade: bool = False, all: bool = False, force: bool = False) -> list[str]:
-    """Drop the named views and sources, or with `all`, everything but loaded sources. Return their names.
+    """Drop the named views, sources and sinks, or with `all`, everything but loaded sources. Return their names.
 
     With `force`, a replica is dropped even if its server cannot be reached, which then keeps the slot.
     """
@@ -219,9 +219,12 @@ def read_changes(con: Engine, view: str, consumer: str) -> AbstractContextManage
     return consumers.lend(partial(open_backend, con), view, consumer)
 
 
-def publish(con: Engine, file: str | os.PathLike[str]) -> list[str]:
-    """Atomically replace `file` with a database that holds every view's rows as a table. Return their names."""
+def publish(con: Engine, file: str | os.PathLike[str], *views: str) -> list[str]:
+    """Atomically replace `file` with a database that holds the named views, or all, as tables. Return their names.
+
+    A file that has them as they are now is left alone.
+    """
     from ivmc.sinks import publish as publishing
 
     with open_backend(con) as backend:
-        return publishing.publish(backend, os.fspath(file))
+        return publishing.publish(backend, os.fspath(file), views)

@@ -1,7 +1,8 @@
 """The errors that ivmc raises, and helpers that format their messages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # except tab and line feed
 # DuckDB includes a traceback when Python code, such as a file system, raises an error. The line after it is the cause.
@@ -16,6 +17,14 @@ class Error(Exception):
 
 class BusyError(Error):
     """Another process holds the database, or another connection is refreshing it. Try again later."""
+
+
+class SinkError(Error):
+    """Some sinks could not be written. What the call did to the views is committed, and is in `results`."""
+
+    def __init__(self, failures: Iterable[str], results: Sequence[Any]) -> None:
+        super().__init__("\n".join([*failures, "The views are up to date. The next refresh makes up for this."]))
+        self.results = results
 
 
 class AbortedError(Error):

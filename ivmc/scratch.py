@@ -24,6 +24,10 @@ def scratch_folder(parent: str | None = None) -> Iterator[str]:
         yield folder
 
 
+def is_scratch(name: str) -> bool:
+    return name.startswith(_PREFIX)
+
+
 def _remove_abandoned(parent: str | None) -> None:
     if sys.platform == "win32":
         return

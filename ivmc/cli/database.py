@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ivmc.cli.interrupts import on_interrupt
 from ivmc.cli.progress import progress
-from ivmc.errors import BusyError, Error, MissingTableError, ReadOnlyError, brief
+from ivmc.errors import BusyError, Error, MissingTableError, ReadOnlyError, SinkError, brief
 from ivmc.sql.interrupts import interruptible, raise_if_interrupted
 
 if TYPE_CHECKING:
@@ -28,6 +28,14 @@ _DATA_FILE = re.compile(r"\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|sql)(\.gz|\.
 def utf8(argument: str) -> str:
     """Decode an argument as UTF-8, which DuckDB takes. Python has decoded it by the locale."""
     return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def check_names(con: Connection, names: Sequence[str]) -> None:
+    """Refuse a mistyped name before refreshing again and again, because it would fail in every round."""
+    import ivmc
+
+    for name in names:
+        ivmc.explain(con, name)
 
 
 def _remove_spilled(database: str, before: float) -> None:
@@ -76,8 +84,8 @@ class Database:
         try:
             with self._connect(_MEMORY if dry_run else os.path.abspath(path), read_only=False) as con:
                 yield con
-        except BusyError:
-            raise  # another process has made the file meanwhile
+        except (BusyError, SinkError):
+            raise  # another process has made the file meanwhile, or the views are committed
         except BaseException as error:
             for file in () if dry_run else (path, f"{path}.wal"):
                 with suppress(OSError):

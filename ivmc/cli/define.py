@@ -95,15 +95,17 @@ def create(
         remark("this was a dry run; nothing was changed")
 
 
-@click.command(short_help="Drop views and sources, and their bookkeeping.")
+@click.command(short_help="Drop views, sources and sinks, and their bookkeeping.")
 @options.views
 @options.database()
 @click.option("--all", "every", is_flag=True, help="Drop every view, and every source but those that load fills.")
-@click.option("--cascade", is_flag=True, help="Also drop the views that read these.")
+@click.option("--cascade", is_flag=True, help="Also drop the views and sinks that read these.")
 @click.option("--force", is_flag=True, help="Drop a replica even if its server is gone, and leave its slot there.")
 @options.as_json
 def drop(db: Database, views: tuple[str, ...], every: bool, cascade: bool, force: bool, as_json: bool) -> None:
     """Drop views, with their consumers, and the state and capture that only they need. Drop sources, with their rows.
+
+    Dropping a sink leaves its data where it is.
 
     \b
     Example:

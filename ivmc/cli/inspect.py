@@ -72,12 +72,12 @@ def _explained(con: Connection | None, target: str | None, passes: bool) -> ivmc
     return ivmc.explain(con, options.ViewFiles(target), passes=passes)
 
 
-@click.command(short_help="Report on views, sources and consumers.")
+@click.command(short_help="Report on views, sources, consumers and sinks.")
 @options.database()
 @click.option("--max-age", type=options.seconds, metavar="DURATION", help="Exit 1 if a view is older, or failing.")
 @options.as_json
 def status(db: Database, max_age: float | None, as_json: bool) -> None:
-    """Report each view's size, pending changes and last refresh, each source's capture, and the consumers.
+    """Report each view's size, pending changes and last refresh, each source's capture, consumers and sinks.
 
     \b
     Example:
@@ -90,6 +90,8 @@ def status(db: Database, max_age: float | None, as_json: bool) -> None:
         remark(f"{db.path} holds no materialized views; `ivmc create` makes them")
     if not found.ok and (failed := [view.view for view in found.views if view.failed]):
         raise ivmc.Error(f"the latest refresh of {one_line(', '.join(failed))} did not succeed; see `ivmc history`")
+    if not found.ok and (failed := [sink.sink for sink in found.sinks if sink.problem]):
+        raise ivmc.Error(f"the latest delivery to {one_line(', '.join(failed))} did not succeed")
     if not found.ok:
         late = ", ".join(f"{view.view} ({duration(view.age)} ago)" for view in found.views if view.overdue)
         raise ivmc.Error(one_line(f"last refreshed longer ago than --max-age: {late}. Run `ivmc refresh`"))
@@ -106,12 +108,14 @@ def _status_tables(found: ivmc.Status) -> list[str]:
         *((v.view, text) for v in found.views for text in (v.problem, v.parked and f"parked, because {v.parked}")),
         *((s.source, text) for s in found.sources for text in (s.problem, s.warning, s.advice)),
         *((c.consumer, c.problem) for c in found.consumers),
+        *((s.sink, s.problem) for s in found.sinks),
     ]
     return [
         table(["view", "strategy", ">rows", ">pending", ">state", ">age", "mode", ">took", ">query", "reason"], views),
         table(["source", "capture", ">pending", ">state rows", ">state size"], sources),
         table(["slot", ">lag", "sources"], _slots(found.sources)),
         table(["consumer", "view", ">pending"], ((c.consumer, c.view, c.pending) for c in found.consumers)),
+        table(["sink", "view", ">pending", "target"], ((s.sink, s.view, s.pending, s.target) for s in found.sinks)),
         labelled(notes),
     ]
 

@@ -14,7 +14,7 @@ from ivmc.errors import one_line
 from ivmc.project.capture import CaptureOptions
 from ivmc.project.options import checked_option
 from ivmc.project.viewfile import Entry
-from ivmc.runtime.backend import Transaction
+from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.reconcile import NOTHING_CREATED, Created, create, deploy
 from ivmc.runtime.records import RefreshMode, path_of, source_keys
 from ivmc.runtime.refresh import refresh
@@ -79,9 +79,10 @@ class Run:
         warnings: tuple[str, ...] = ()
         has_new_settings = takes_settings and _has_other_settings(session, catalog, entry)
         if is_full or has_new_settings or not _is_as_defined(catalog, entry, options):
-            work = partial(_create, entry, options, has_new_settings)
+            backend = DatabaseBackend(session)
+            work = partial(_create, backend, entry, options, has_new_settings)
             self._catalog = None
-            created = DatabaseBackend(session).transact(work, outcome=NOTHING_CREATED)
+            created = backend.transact(work, outcome=NOTHING_CREATED)
             catalog, warnings = self._definitions(session), _warnings(created)
             if created.action != "unchanged":
                 built = catalog.states[catalog.key_for(entry.path)]["last"]
@@ -168,7 +169,9 @@ def _has_other_settings(session: Session, catalog: DatabaseCatalog, entry: Entry
     return view is not None and view["definition"]["settings"] != session.settings_to_keep()
 
 
-def _create(entry: Entry, options: CaptureOptions, takes_settings: bool, transaction: Transaction) -> Created:
+def _create(
+    backend: Backend, entry: Entry, options: CaptureOptions, takes_settings: bool, transaction: Transaction
+) -> Created:
     """Create a model's view, in the place of any table or plain view that the model was before."""
     catalog = cast(DatabaseCatalog, transaction.catalog)
     session, name = catalog.session, catalog.objects.name(entry.path)
@@ -179,7 +182,7 @@ def _create(entry: Entry, options: CaptureOptions, takes_settings: bool, transac
         catalog.reload_objects()
     if view and takes_settings:
         view["definition"]["settings"] = session.settings_to_keep()
-    [created] = deploy(transaction, [entry], options, is_alone=True)
+    [created] = deploy(backend, transaction, [entry], options, is_alone=True)
     return created
 
 

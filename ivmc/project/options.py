@@ -1,14 +1,26 @@
-"""Checks the options in the WITH clause of a materialized view or a source."""
+"""Checks the options in the WITH clause of a materialized view, a source or a sink."""
 
 import re
 from collections.abc import Mapping
 from typing import Literal
 
 from ivmc.errors import Error, suggest
+from ivmc.sql.quoting import fold
 
 SourceMode = Literal["loaded", "postgres", "iceberg"]
 
 _SOURCE_OPTIONS: dict[SourceMode, tuple[str, ...]] = {"postgres": ("table", "columns"), "iceberg": ("catalog",)}
+SinkFormat = Literal["postgres", "delta", "parquet"]
+_SINK_OPTIONS: dict[SinkFormat, tuple[str, ...]] = {
+    "postgres": ("table", "key"),
+    "delta": ("partition_by", "order_by"),
+    "parquet": ("partition_by", "order_by"),
+}
+COLUMN_LISTS = ("key", "partition_by", "order_by")
+_LISTED = re.compile(
+    r'\s*(?:"((?:[^"]|"")+)"|([^",]*?[^",\s]))(?:\s+(asc|desc))?\s*(?:,(?=.)|\Z)', re.IGNORECASE | re.DOTALL
+)
+
 _REFRESH = {"auto": "", "full": "full"}
 _UNITS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
@@ -57,3 +69,34 @@ def source_mode(options: Mapping[str, str]) -> SourceMode:
         if mode in options and options.keys() <= {mode, *others}:
             return mode
     raise Error("a source takes either postgres, with table and columns, or iceberg, with catalog")
+
+
+def checked_sink_option(name: str, value: str) -> str:
+    known = dict.fromkeys(one for format, others in _SINK_OPTIONS.items() for one in (format, *others))
+    if name not in known:
+        raise Error(f"a sink has no option {name}{suggest(name, known)}")
+    if not value.strip():
+        raise Error(f"the option {name} is empty")
+    if name in COLUMN_LISTS:
+        listed_names(value, name)
+    return value
+
+
+def sink_format(options: Mapping[str, str]) -> SinkFormat:
+    for format, others in _SINK_OPTIONS.items():
+        if format in options and options.keys() <= {format, *others}:
+            return format
+    raise Error("a sink takes either postgres, with table and key, or delta or parquet, with partition_by and order_by")
+
+
+def listed_names(text: str, option: str) -> list[tuple[str, str]]:
+    """Parse a list of columns. Each comes with its direction, which only `order_by` may state."""
+    names, position = list[tuple[str, str]](), 0
+    while position < len(text):
+        if not (found := _LISTED.match(text, position)) or (found[3] and option != "order_by"):
+            raise Error(f"{option} is a list of columns, such as 'day, city', and not {text!r}")
+        names.append((found[2] or found[1].replace('""', '"'), (found[3] or "ASC").upper()))
+        position = found.end()
+    if len({fold(name) for name, _ in names}) < len(names):
+        raise Error(f"{option} lists a column twice: {text}")
+    return names

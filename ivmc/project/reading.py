@@ -40,7 +40,7 @@ def read_definitions(
 
         texts = translate_all(texts, dialect, con)
     entries = read_entries(texts)
-    if not any(entry.kind in ("materialized", "source") for entry in entries):
+    if not any(entry.kind in ("materialized", "source", "sink") for entry in entries):
         origins = ", ".join(text.origin for text in texts[:5])
         raise Error(f"{origins}: no view is defined; write CREATE MATERIALIZED VIEW name AS query")
     return entries

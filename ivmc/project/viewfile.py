@@ -14,17 +14,17 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from ivmc.compiler.ir.definition import Definition
 from ivmc.errors import Error, brief
-from ivmc.project.options import checked_option, checked_source_option, source_mode
+from ivmc.project.options import checked_option, checked_sink_option, checked_source_option, sink_format, source_mode
 from ivmc.sql.messages import error_class, line_of
 from ivmc.sql.quoting import fold
 
-Kind = Literal["materialized", "source", "view", "table", "macro", "type", "schema", "sequence", "index"]
+Kind = Literal["materialized", "source", "sink", "view", "table", "macro", "type", "schema", "sequence", "index"]
 
 REPLACEABLE = ("view", "macro", "type")  # these kinds hold no data, so replacing one loses nothing
 MAX_NESTING = 200  # levels of brackets
 _KINDS: dict[str, Kind] = {
     **{"VIEW": "view", "TABLE": "table", "MACRO": "macro", "FUNCTION": "macro", "TYPE": "type"},
-    **{"SCHEMA": "schema", "SEQUENCE": "sequence", "INDEX": "index", "SOURCE": "source"},
+    **{"SCHEMA": "schema", "SEQUENCE": "sequence", "INDEX": "index", "SOURCE": "source", "SINK": "sink"},
 }
 _QUERY_STARTS = ("SELECT", "WITH", "FROM", "VALUES", "PIVOT", "UNPIVOT", "TABLE", "(")
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE)
@@ -50,7 +50,8 @@ class Entry:
     query: str = ""  # only a view has a query
     query_line: int = 0
     columns: tuple[str, ...] = ()
-    options: tuple[tuple[str, str], ...] = ()  # the WITH clause of a materialized view or a source
+    options: tuple[tuple[str, str], ...] = ()  # the WITH clause of a materialized view, a source or a sink
+    reads: tuple[str, ...] = ()  # the name of a sink's view
     replaces: bool = False  # the statement has OR REPLACE, or is a bare SELECT
     optional: bool = False  # the statement has IF NOT EXISTS
     after_name: str = ""  # the statement's text after the object's name
@@ -172,7 +173,7 @@ class _StatementParser:
             start = " ".join(sql.split()[:3])
             raise self._error(
                 f"`{start} …` does not belong in a view file, "
-                "which holds CREATE MATERIALIZED VIEW, SOURCE, VIEW, TABLE, MACRO, TYPE and SCHEMA"
+                "which holds CREATE MATERIALIZED VIEW, SOURCE, SINK, VIEW, TABLE, MACRO, TYPE and SCHEMA"
             )
         self.position += 1
         optional = self._accept("IF", "NOT", "EXISTS")
@@ -183,6 +184,8 @@ class _StatementParser:
         entry = replace(entry, after_name=self._rest())
         if kind == "source":
             return self._source(entry)
+        if kind == "sink":
+            return self._sink(entry)
         if kind != "view":
             self._skip_past("AS")
             return replace(entry, body=self._rest(), is_table_macro=kind == "macro" and self._word() == "TABLE")
@@ -209,6 +212,17 @@ class _StatementParser:
         except Error as error:
             raise self._error(str(error)) from error
         return replace(entry, options=options)
+
+    def _sink(self, entry: Entry) -> Entry:
+        reads = self._names(".") if self._accept("FROM") else ()
+        options = self._options(checked_sink_option) if reads and self._accept("WITH") else ()
+        if not options or self._word():
+            raise self._error("after a sink's name, write FROM view WITH (name = 'value', …)")
+        try:
+            sink_format(dict(options))
+        except Error as error:
+            raise self._error(str(error)) from error
+        return replace(entry, reads=reads, options=options)
 
     def _options(self, checked: Callable[[str, str], str]) -> tuple[tuple[str, str], ...]:
         """Parse `(name = value, …)` after WITH, and leave out the options that state their default."""

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from ivmc.errors import Error
 from ivmc.runtime.catalog import Catalog
 from ivmc.runtime.failures import ViewsError
-from ivmc.runtime.records import Run
+from ivmc.runtime.records import DeclaredSink, Run, View
 from ivmc.runtime.reports import Action, Captured, Comparison, DeclaredReport, Draft, Outcome, SourceReport, Storage
 from ivmc.runtime.selection import Request, Selection
 from ivmc.sources.base import Position, Source
+from ivmc.sources.links import Links
 from ivmc.sql.messages import remedy
 from ivmc.sql.session import Session
 
@@ -208,6 +209,25 @@ class Transaction(ABC):
         """Save the catalog, and from now on keep just those changes of a view that some reader has yet to read."""
 
 
+class Sinks(ABC):
+    """This deals with the targets of declared sinks."""
+
+    @abstractmethod
+    def check(self, sink: DeclaredSink, view: View) -> None:
+        """Refuse a target that cannot be reached, that is someone else's, or that cannot hold the view."""
+
+    @abstractmethod
+    def refuse_feedback(self, transaction: Transaction, sink: DeclaredSink, views: Iterable[View]) -> None:
+        """Refuse a target that one of these views, from which the sink's rows come, would read."""
+
+    @abstractmethod
+    def deliver(self, keys: Collection[str], request: Request) -> dict[str, str]:
+        """Bring sinks up to date with what has been committed. Return the failures, by label."""
+
+    @abstractmethod
+    def compare(self, transaction: Transaction, sink: DeclaredSink) -> Comparison: ...
+
+
 class Backend(ABC):
     """A backend stores views and computes them. An instance serves one call, on one thread."""
 
@@ -215,6 +235,8 @@ class Backend(ABC):
     lacks: ClassVar[Mapping[str, str]] = {}  # the features that it lacks, each with what to do instead
     clock: Callable[[], float] = time.perf_counter
     session: Session  # a connection to DuckDB, on which sinks read the views' rows
+    links = Links()  # to the servers of sources and sinks
+    captured: Container[str] = ()  # sources that have not been written since their changes were last captured
 
     @property
     @abstractmethod
@@ -259,6 +281,9 @@ class Backend(ABC):
     def refreshing(self) -> AbstractContextManager[None]:
         """Enclose the transactions of one refresh, for a backend that keeps things from one refresh to the next."""
         return nullcontext()
+
+    @abstractmethod
+    def sinks(self) -> Sinks: ...
 
     @abstractmethod
     def record_failures(self, runs: Mapping[str, Run]) -> None:

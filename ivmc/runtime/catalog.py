@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from ivmc.errors import Error, suggest
-from ivmc.runtime.records import DeclaredSource, State, View, path_of, source_keys
+from ivmc.runtime.records import DeclaredSink, DeclaredSource, State, View, path_of, source_keys
 from ivmc.sql.names import is_name_of
 from ivmc.sql.quoting import fold
 
 V = TypeVar("V", bound=View)
 
+SINK_CURSOR = "\0"  # starts the name under which a sink is a consumer of its view
 COLUMNS_CHANGED = "the view's columns have changed. Remove the consumer (--remove, remove=True) to get every row again"
 
 
@@ -24,24 +25,28 @@ class Catalog:
     views: Mapping[str, View]  # by key, parents first
     states: Mapping[str, State]
     declared: Mapping[str, DeclaredSource]  # the sources of CREATE SOURCE, by key
+    sinks: dict[str, DeclaredSink]  # by key
     # The step up to which each consumer has read, by the view's key and the consumer's name.
     # It is None once the view's columns have changed.
     consumers: dict[tuple[str, str], int | None]
     newcomers: set[tuple[str, str]]  # consumers that have yet to acknowledge their first read, and are owed every row
 
-    def find(self, name: str) -> str:
-        """Return the key of the view that a user has named."""
+    def find(self, name: str, views: Mapping[str, View] | None = None) -> str:
+        """Return the key of the view that a user has named, among these or else the stored ones."""
+        views = self.views if views is None else views
         if not isinstance(name, str):
             raise Error(f"a view is named by a str, not by {type(name).__name__}; pass several names one by one")
-        for key, view in self.views.items():
+        for key, view in views.items():
             if name == view["label"] or is_name_of(name, self.database, path_of(view)):
                 return key
-        bare = [key for key, view in self.views.items() if fold(view["definition"]["name"]) == fold(name)]
+        bare = [key for key, view in views.items() if fold(view["definition"]["name"]) == fold(name)]
         if len(bare) == 1:
             return bare[0]
         if source := self.find_source(name):
             raise Error(f"{self.declared[source]['label']} is a source; name a materialized view that reads it")
-        known = suggest(name, (view["label"] for view in self.views.values())) or f". This {self.noun} has none"
+        if sink := self.find_sink(name):
+            raise Error(f"{sink['label']} is a sink; name its view, {views[sink['view']]['label']}")
+        known = suggest(name, (view["label"] for view in views.values())) or f". This {self.noun} has none"
         raise Error(f"there is no materialized view {name}{known}")
 
     def select(self, names: Iterable[str]) -> list[str]:
@@ -54,6 +59,18 @@ class Catalog:
             if name == source["label"] or is_name_of(name, self.database, source["path"]):
                 return key
         return None
+
+    def find_sink(self, name: str) -> DeclaredSink | None:
+        for sink in self.sinks.values() if isinstance(name, str) else ():
+            if name == sink["label"] or is_name_of(name, self.database, sink["path"]):
+                return sink
+        return None
+
+    def split_off_sinks(self, names: Sequence[str]) -> tuple[list[DeclaredSink], list[str]]:
+        """Return the named sinks, and the other names. Without names, return all sinks."""
+        found = [(name, self.find_sink(name)) for name in names]
+        sinks = {sink["key"]: sink for _, sink in found if sink} if names else self.sinks
+        return list(sinks.values()), [name for name, sink in found if not sink]
 
     def select_with_sources(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
         """Return the keys of the named views, and those of the named sources. Without names, return all of both."""
@@ -88,7 +105,9 @@ class Catalog:
         self.consumers |= {consumer: None for consumer in self.consumers if consumer[0] == key}
 
     def forget_consumers(self, key: str) -> None:
+        """Remove a view's consumers and sinks."""
         self.consumers = {consumer: cursor for consumer, cursor in self.consumers.items() if consumer[0] != key}
+        self.sinks = {name: sink for name, sink in self.sinks.items() if sink["view"] != key}
 
     def is_broken(self, key: str) -> bool:
         """Tell whether a view waits for a repair. Such a view is due, whatever its lag."""

@@ -10,6 +10,7 @@ from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.plans import Pass, Plan, SourceSpace, origin_of
 from ivmc.runtime.records import View, source_keys
 from ivmc.runtime.reports import Draft
+from ivmc.runtime.sink_records import destination
 from ivmc.runtime.verdict import verdict
 
 if TYPE_CHECKING:
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
 
 
 def stored_plans(backend: Backend, names: Sequence[str], passes: bool) -> list[Plan]:
-    """Explain a view or a source, or all views. Passes are found by compiling again, with today's statistics."""
+    """Explain a view, a source or a sink, or all views. For passes, a view is compiled again."""
     with backend.inspect() as transaction:
         if names and (source := transaction.catalog.find_source(names[0])):
             declared = transaction.catalog.declared[source]
             return [Plan(declared["label"], "source", origin_of(declared), (), (), {})]
+        if names and (sink := transaction.catalog.find_sink(names[0])):
+            view = transaction.catalog.views[sink["view"]]["label"]
+            return [Plan(sink["label"], "sink", f"{view} is {destination(sink)}", (view,), (), {})]
         views = [transaction.catalog.views[key] for key in transaction.catalog.select(names)]
         plans = [_stored_plan(transaction, view) for view in views]
     if not passes:
@@ -57,7 +61,9 @@ def plans_of(backend: Backend, entries: Sequence[Entry], passes: bool) -> list[P
     def work(transaction: Transaction) -> list[Plan]:
         deployment = transaction.deployment(CaptureOptions("auto"), strict=False, is_alone=True)
         replacing = [
-            replace(one, replaces=True, optional=False) if one.kind == "materialized" else one for one in entries
+            replace(one, replaces=True, optional=False) if one.kind == "materialized" else one
+            for one in entries
+            if one.kind != "sink"
         ]
         with deployment.binding(replacing, is_trial=True):
             drafts = {key: deployment.draft(key) for key in deployment.bound if key in deployment.given}

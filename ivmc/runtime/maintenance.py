@@ -8,7 +8,7 @@ from ivmc.runtime import policy
 from ivmc.runtime.backend import Maintenance, Reading, Transaction
 from ivmc.runtime.failures import CannotStepError, TooCostlyError
 from ivmc.runtime.policy import Action, Decision, Workload
-from ivmc.runtime.records import RefreshMode, Run, new_run, source_keys
+from ivmc.runtime.records import RefreshMode, Run, changed_at, new_run, source_keys
 from ivmc.runtime.reports import Timing
 from ivmc.runtime.verdict import costliest
 from ivmc.sources.base import UnknownChangesError
@@ -46,6 +46,7 @@ def maintain(transaction: Transaction, key: str, mode: str, clock: Callable[[], 
     if decision.action == "step" and not repair:
         run["costliest"] = costliest(work.capture_shares, outcome.profile)
     costs = policy.learn(state, load, mode, decision.action, seconds, query_seconds)
+    state["changed_at"] = run["at"] if any(counts) or repair else changed_at(state)
     state.update({"last": run, "parked": decision.parked, "costs": costs})
     return run, [*outcome.capture_profile, *outcome.profile]
 

@@ -39,11 +39,11 @@ class SourceSpace:
 
 @dataclass(frozen=True)
 class Plan:
-    """A plan says how a view is maintained, and `str()` gives its tree of operators. A source's plan has none."""
+    """A plan says how a view is maintained, and `str()` gives its tree of operators. A source or a sink has none."""
 
     view: str
-    strategy: Strategy | Literal["source"]
-    reason: str  # why it is recomputed, or where a source's rows come from
+    strategy: Strategy | Literal["source", "sink"]
+    reason: str  # why it is recomputed, where a source's rows come from, or where a sink's go
     reads: tuple[str, ...]  # its sources, and the views that it is built on
     operators: Sequence[Operator] = field(repr=False)  # inputs first
     sizes: Mapping[str, int] = field(repr=False)  # the rows of each table of state

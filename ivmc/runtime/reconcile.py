@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from ivmc.errors import Error
+from ivmc.errors import Error, SinkError
 from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.plans import origin_of
 from ivmc.runtime.reports import Action, Captured, Draft
+from ivmc.runtime.selection import Request
+from ivmc.runtime.sink_records import checked_sinks, destination, remove_sink, store_sink
 
 if TYPE_CHECKING:
     from ivmc.compiler.ir.nodes import Strategy
@@ -21,12 +23,12 @@ NOTHING_CREATED = "Nothing was created."
 
 @dataclass(frozen=True)
 class Created:
-    """This reports what `create` did to one view or source."""
+    """This reports what `create` did to one view, source or sink."""
 
     view: str
     action: Action
-    strategy: Strategy | Literal["source"]
-    reason: str  # why its strategy is rescan or recompute, or where a source's rows come from
+    strategy: Strategy | Literal["source", "sink"]
+    reason: str  # why its strategy is rescan or recompute, where a source's rows come from, or where a sink's go
     sources: tuple[Captured, ...]
     warnings: tuple[str, ...] = ()  # about dependencies that the database does not hold, such as Python functions
 
@@ -34,10 +36,21 @@ class Created:
 def create(
     backend: Backend, entries: Sequence[Entry], options: CaptureOptions, strict: bool, dry_run: bool
 ) -> list[Created]:
-    return backend.transact(lambda one: deploy(one, entries, options, strict, dry_run), not dry_run, NOTHING_CREATED)
+    def work(transaction: Transaction) -> tuple[list[Created], list[str]]:
+        results = deploy(backend, transaction, entries, options, strict, dry_run)
+        labels, catalog = {result.view for result in results}, transaction.catalog
+        sinks = catalog.sinks.items()
+        return results, [key for key, one in sinks if labels & {one["label"], catalog.views[one["view"]]["label"]}]
+
+    results, sinks = backend.transact(work, not dry_run, NOTHING_CREATED)
+    is_due = sinks and not dry_run and not backend.joins_transaction
+    if is_due and (failures := backend.sinks().deliver(sinks, Request())):
+        raise SinkError(failures.values(), results)
+    return results
 
 
 def deploy(
+    backend: Backend,
     transaction: Transaction,
     entries: Sequence[Entry],
     options: CaptureOptions,
@@ -48,19 +61,24 @@ def deploy(
     """Create or replace views in an open transaction. Report on the given definitions, and on views they change."""
     before = set(transaction.catalog.views)
     deployment = transaction.deployment(options, strict, is_alone)
-    with deployment.binding(entries, is_trial=dry_run):
+    of_sinks = [entry for entry in entries if entry.kind == "sink"]
+    has_sinks = bool(of_sinks or transaction.catalog.sinks)
+    with deployment.binding([entry for entry in entries if entry.kind != "sink"], is_trial=dry_run):
         keys = [key for key in deployment.bound if key in deployment.given or key in deployment.changed]
         unedited = {key: _stored(transaction, key) for key in deployment.unedited}
-        drafts = unedited | {key: deployment.draft(key) for key in keys if strict or dry_run}
+        drafts = unedited | {key: deployment.draft(key) for key in keys if strict or dry_run or has_sinks}
         for key, entry in deployment.given.items() if strict else ():
             if reason := _why_not_incremental(drafts[key]):
                 raise entry.error(f"{drafts[key].view['label']} is refused as not strictly incremental: {reason}")
+        sinks = checked_sinks(backend, transaction, of_sinks, {key: draft.view for key, draft in drafts.items()})
     if not dry_run:
         reasons = {key: "it was redefined" if key in before else "it was created" for key in deployment.given}
         deployment.build(dict.fromkeys(keys, "what it reads was redefined") | reasons)
         drafts = unedited | {key: _stored(transaction, key) for key in keys}
+        for sink in (sink for sink, action in sinks if action != "unchanged"):
+            store_sink(transaction, sink)
     sources = ((transaction.catalog.declared[key], action) for key, action in deployment.declared.items())
-    return [Created(source["label"], action, "source", origin_of(source), ()) for source, action in sources] + [
+    results = [Created(source["label"], action, "source", origin_of(source), ()) for source, action in sources] + [
         Created(
             view=draft.view["label"],
             action="unchanged" if key not in deployment.changed else "replaced" if key in before else "created",
@@ -71,6 +89,7 @@ def deploy(
         )
         for key, draft in drafts.items()
     ]
+    return results + [Created(sink["label"], action, "sink", destination(sink), ()) for sink, action in sinks]
 
 
 def _stored(transaction: Transaction, key: str) -> Draft:
@@ -85,19 +104,27 @@ def _why_not_incremental(draft: Draft) -> str:
 
 
 def drop(backend: Backend, names: Sequence[str], cascade: bool, force: bool) -> list[str]:
-    """Drop the named views and sources. Without names, drop all but the sources whose rows exist only here."""
+    """Drop the named views, sources and sinks. Without names, drop all but the sources whose rows exist only here."""
 
     def work(transaction: Transaction) -> list[str]:
         catalog = transaction.catalog
-        named, sources = catalog.select_with_sources(names)
+        named_sinks, others = catalog.split_off_sinks(names)
+        named, sources = catalog.select_with_sources(others) if others or not names else ([], [])
         sources = [key for key in sources if names or catalog.declared[key]["options"]]
         readers = (view for key in sources for view in catalog.declared_readers(key))
         labels = {key: catalog.views[key]["label"] for key in catalog.with_dependents([*named, *readers])}
-        if not cascade and (others := [label for key, label in labels.items() if key not in named]):
+        sinks = [sink for sink in catalog.sinks.values() if sink in named_sinks or sink["view"] in labels]
+        others = [label for key, label in labels.items() if key not in named]
+        others += (sink["label"] for sink in sinks if sink not in named_sinks)
+        if others and not cascade:
             advice = "Name them too, or use --cascade (cascade=True in Python)"
-            raise Error(f"other views read what you would drop: {', '.join(others)}. {advice}")
+            raise Error(
+                f"other views{' or sinks' * bool(sinks)} read what you would drop: {', '.join(others)}. {advice}"
+            )
         dropped = [*labels.values(), *(catalog.declared[key]["label"] for key in sources)]
+        for sink in sinks:
+            remove_sink(transaction, sink["key"])
         transaction.drop(list(labels), sources, force)
-        return dropped
+        return [*dropped, *(sink["label"] for sink in sinks)]
 
     return backend.transact(work)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ivmc.compiler.ir.definition import Definition
     from ivmc.compiler.ir.nodes import Strategy
     from ivmc.compiler.ir.sources import Input
-    from ivmc.project.options import SourceMode
+    from ivmc.project.options import SinkFormat, SourceMode
 
 RefreshMode = Literal["incremental", "full", "skipped", "failed", "blocked"]
 
@@ -38,6 +38,21 @@ class DeclaredSource(TypedDict):
     mode: SourceMode
     options: dict[str, str]
     input: str  # the key of the input by which views read it
+
+
+class DeclaredSink(TypedDict):
+    """This record comes from a CREATE SINK statement. The sink's cursor is among those of the consumers."""
+
+    key: str
+    label: str
+    path: list[str]
+    view: str  # the key of the view that it copies
+    format: SinkFormat
+    options: dict[str, str]
+    location: str  # the name of its table, or the absolute path of its folder
+    token: str  # tells this sink from any other that has written there
+    checksum: int  # of the view's rows at the cursor
+    failure: str  # why its latest delivery failed
 
 
 class Run(TypedDict):
@@ -71,10 +86,15 @@ class State(TypedDict):
     last: Run  # the latest refresh that succeeded
     parked: str  # why the view has dropped its state and is recomputed; empty if it has not
     costs: Costs
+    changed_at: NotRequired[float]  # when its rows last changed, if that was not in the latest refresh
 
 
 def source_keys(view: View) -> list[str]:
     return [one["source"]["key"] for one in view["inputs"]]
+
+
+def changed_at(state: State) -> float:
+    return state.get("changed_at", state["last"]["at"])
 
 
 def path_of(view: View) -> tuple[str, str]:

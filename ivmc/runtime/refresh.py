@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ivmc.errors import BusyError, Error
+from ivmc.errors import BusyError, Error, SinkError
 from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.failures import ViewsError
 from ivmc.runtime.maintenance import maintain
@@ -34,17 +34,25 @@ class Refreshed:
 def refresh(
     backend: Backend, request: Request, commit: bool = True, then: Callable[[Transaction], object] | None = None
 ) -> list[Refreshed]:
-    """Refresh the views, and call `then` before the transaction ends. A failure is added to the history."""
+    """Refresh the views, call `then` before the transaction ends, and write the sinks after it.
+
+    A view's failure is added to the history.
+    """
     attempts, start = _Attempts(backend, request, then), backend.clock()
     try:
         with backend.refreshing():
             if request.keeps_going and backend.joins_transaction:
                 raise Error("cannot keep going inside your transaction, which a failure would abort; commit it first")
-            return attempts.run(commit)
+            results = attempts.run(commit)
+            is_due = attempts.sinks and commit and not backend.joins_transaction
+            failures = backend.sinks().deliver(attempts.sinks, request) if is_due else {}
     except Error as error:
         if commit and not isinstance(error, BusyError) and (keys := _to_blame(error, attempts.taken)):
             backend.record_failures(dict.fromkeys(keys, new_run("failed", str(error), backend.clock() - start)))
         raise
+    if failures and not request.keeps_going:
+        raise SinkError(failures.values(), results)
+    return [*results, *(_result(sink, new_run("failed", reason), (), 0) for sink, reason in failures.items())]
 
 
 def _to_blame(error: BaseException | None, taken: list[str]) -> list[str]:
@@ -60,6 +68,7 @@ class _Attempts:
     request: Request
     then: Callable[[Transaction], object] | None
     taken: list[str] = field(default_factory=list)  # the views that the latest transaction selected
+    sinks: list[str] = field(default_factory=list)  # those to write after it
     failures: dict[str, str] = field(default_factory=dict)  # why each view that is left as it is has failed
 
     def run(self, commit: bool) -> list[Refreshed]:
@@ -78,7 +87,8 @@ class _Attempts:
 
     def _select(self, transaction: Transaction) -> Selection:
         selection = select(transaction.catalog, self.request, self.failures)
-        self.taken = selection.taken
+        self.taken, sinks = selection.taken, transaction.catalog.sinks.items()
+        self.sinks = [key for key, sink in sinks if sink["view"] in self.taken or not self.request.names]
         return selection
 
     def _in_transaction(self, transaction: Transaction) -> list[Refreshed]:

@@ -16,10 +16,11 @@ MODES = ("auto", "incremental", "full")
 
 @dataclass(frozen=True)
 class Request:
-    names: Sequence[str] = ()  # of views and sources; none means every source, and every view that is due
+    names: Sequence[str] = ()  # of views, sources and sinks; none means every source, and every view that is due
     mode: str = "auto"
     keeps_going: bool = False
     is_alone: bool = False  # the ancestors of the named views are not refreshed, because the caller has seen to them
+    trusts_sinks: bool = False  # a sink is left alone if it has failed, or if its view has not changed
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -38,7 +39,9 @@ class Selection(NamedTuple):
 
 def select(catalog: Catalog, request: Request, failures: Mapping[str, str]) -> Selection:
     """Select the views to refresh. `failures` has the reason for each view that has failed in this refresh."""
-    named, sources = catalog.select_with_sources(request.names)
+    sinks, names = catalog.split_off_sinks(request.names)
+    of_sinks = [catalog.views[sink["view"]]["label"] for sink in sinks if request.names]
+    named, sources = catalog.select_with_sources([*names, *of_sinks])
 
     def with_sources(taken: list[str], left: dict[str, Run]) -> Selection:
         read = (key for key in catalog.declared if key in sources or {*catalog.declared_readers(key)} & {*taken})

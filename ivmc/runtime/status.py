@@ -13,10 +13,11 @@ import duckdb
 
 from ivmc.errors import AbortedError, Error, brief
 from ivmc.runtime.backend import Backend, Reading, Transaction
-from ivmc.runtime.catalog import COLUMNS_CHANGED
+from ivmc.runtime.catalog import COLUMNS_CHANGED, SINK_CURSOR
 from ivmc.runtime.history import open_failures
-from ivmc.runtime.records import RefreshMode, Run, source_keys
+from ivmc.runtime.records import DeclaredSink, RefreshMode, Run, source_keys
 from ivmc.runtime.reports import CaptureMode
+from ivmc.runtime.sink_records import cursor_name
 
 if TYPE_CHECKING:
     from ivmc.compiler.ir.nodes import Strategy
@@ -68,13 +69,24 @@ class ConsumerStatus:
 
 
 @dataclass(frozen=True)
+class SinkStatus:
+    sink: str
+    view: str
+    format: str
+    target: str  # its table or its folder
+    pending: int | None  # rows of the view's log that it lacks; None if it is owed every row
+    problem: str  # why its latest delivery failed
+
+
+@dataclass(frozen=True)
 class Status:
-    """This reports on all views. It is `ok` unless there is a `max_age`, and a view is overdue or has failed."""
+    """This reports on all views. With a `max_age`, it is `ok` unless a view is overdue, or a view or a sink fails."""
 
     ok: bool
     views: tuple[ViewStatus, ...]
     sources: tuple[SourceStatus, ...]
     consumers: tuple[ConsumerStatus, ...]
+    sinks: tuple[SinkStatus, ...] = ()
 
     def __bool__(self) -> bool:
         return self.ok
@@ -100,8 +112,11 @@ def status(backend: Backend, max_age: float | None) -> Status:
         sources = tuple(
             sorted(_with_declared(transaction, dict(_sources(transaction, backlogs))), key=lambda one: one.source)
         )
-        consumers = tuple(_consumer(transaction, *name, cursor) for name, cursor in sorted(catalog.consumers.items()))
-    return Status(max_age is None or not any(view.overdue or view.failed for view in views), views, sources, consumers)
+        cursors = sorted(pair for pair in catalog.consumers.items() if not pair[0][1].startswith(SINK_CURSOR))
+        consumers = tuple(_consumer(transaction, *name, cursor) for name, cursor in cursors)
+        sinks = tuple(_sink(transaction, sink) for _, sink in sorted(catalog.sinks.items()))
+    is_failing = any(view.overdue or view.failed for view in views) or any(sink.problem for sink in sinks)
+    return Status(max_age is None or not is_failing, views, sources, consumers, sinks)
 
 
 def backlogs_of(transaction: Transaction, key: str) -> dict[str, Backlog]:
@@ -197,3 +212,9 @@ def _sources(
 def _consumer(transaction: Transaction, key: str, name: str, cursor: int | None) -> ConsumerStatus:
     backlog = Backlog(None, COLUMNS_CHANGED) if cursor is None else _backlog(partial(transaction.output, key, cursor))
     return ConsumerStatus(name, transaction.catalog.views[key]["label"], backlog.rows, backlog.problem)
+
+
+def _sink(transaction: Transaction, sink: DeclaredSink) -> SinkStatus:
+    cursor = transaction.catalog.consumers.get((sink["view"], cursor_name(sink)))
+    found = _consumer(transaction, sink["view"], sink["label"], cursor)
+    return SinkStatus(sink["label"], found.view, sink["format"], sink["location"], found.pending, sink["failure"])

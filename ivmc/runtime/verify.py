@@ -9,7 +9,7 @@ from typing import Literal
 
 from ivmc.errors import AbortedError, BusyError, Error
 from ivmc.runtime.backend import Backend, Transaction
-from ivmc.runtime.records import DeclaredSource, View
+from ivmc.runtime.records import DeclaredSink, DeclaredSource, View
 from ivmc.runtime.refresh import logger, refresh
 from ivmc.runtime.selection import Request
 from ivmc.runtime.status import backlogs_of
@@ -38,11 +38,12 @@ class Verified:
 
 
 def verify(backend: Backend, names: Sequence[str]) -> list[Verified]:
-    """Verify what is named, or all views and replicas. What a query reads of these is verified too."""
+    """Verify what is named, or all views, replicas and sinks. What a query reads of these is verified too."""
     with backend.inspect() as transaction:
         catalog = transaction.catalog
-    named, sources = catalog.select_with_sources(names)
-    views, results = catalog.with_ancestors(named), dict[str, Verified]()
+    sinks, others = catalog.split_off_sinks(names)
+    named, sources = catalog.select_with_sources(others) if others or not names else ([], [])
+    views, results = catalog.with_ancestors([*named, *(sink["view"] for sink in sinks)]), dict[str, Verified]()
     readers = {key: catalog.declared_readers(key) for key in catalog.declared}
     for key, source in catalog.declared.items():
         is_copy = "postgres" in source["options"]
@@ -53,7 +54,9 @@ def verify(backend: Backend, names: Sequence[str]) -> list[Verified]:
         parents = [*view["parents"], *(source for source in readers if key in readers[source])]
         result = _attempted(view["label"], partial(_judge, backend, view))
         results[key] = _with_parents(result, [results[parent] for parent in parents if parent in results])
-    return [result for key, result in results.items() if key in named or key in sources]
+    copies = ((_attempted(sink["label"], partial(_judge_sink, backend, sink)), sink["view"]) for sink in sinks)
+    wanted = [result for key, result in results.items() if key in named or key in sources]
+    return wanted + [_with_parents(result, [results[view]]) for result, view in copies]
 
 
 def _attempted(label: str, judge: Callable[[], Verified]) -> Verified:
@@ -76,6 +79,19 @@ def _judge_source(backend: Backend, source: DeclaredSource) -> Verified:
         counts, advice = (found.rows_missing, found.rows_extra), "`refresh --mode full` copies it again"
         return Verified(label, False, "wrong", advice, *counts, found.columns, found.differences)
     return Verified(label, False, "stale", _STALE) if found.is_behind else Verified(label, True, "ok")
+
+
+def _judge_sink(backend: Backend, sink: DeclaredSink) -> Verified:
+    label = sink["label"]
+    if backend.joins_transaction:
+        return Verified(label, True, "unchecked", "it is written only after your transaction has committed")
+    found = backend.transact(lambda one: backend.sinks().compare(one, one.catalog.sinks[sink["key"]]), commit=False)
+    if not found.differences and not found.problem:
+        return Verified(label, True, "ok")
+    state: State = "stale" if found.is_behind else "wrong"
+    advice = _STALE if found.is_behind else "something else has changed it; `refresh --mode full` writes it again"
+    counts = found.rows_missing, found.rows_extra
+    return Verified(label, False, state, found.problem or advice, *counts, found.columns, found.differences)
 
 
 def _with_parents(result: Verified, parents: Sequence[Verified]) -> Verified:

@@ -12,7 +12,7 @@ import duckdb
 
 from ivmc.errors import Error, suggest
 from ivmc.runtime.backend import Backend, Transaction
-from ivmc.runtime.catalog import COLUMNS_CHANGED, Catalog
+from ivmc.runtime.catalog import COLUMNS_CHANGED, SINK_CURSOR, Catalog
 from ivmc.sinks import formats
 from ivmc.sinks.base import Batch, deliver
 from ivmc.sinks.files import writing
@@ -72,7 +72,7 @@ def _deliver(transaction: Transaction, name: str, consumer: str, sink: TableSink
 
 def _cursor(catalog: Catalog, key: str, consumer: str) -> int | None:
     """Return the step that a consumer has acknowledged, or None if it is owed every row."""
-    if not consumer or not isinstance(consumer, str):
+    if not isinstance(consumer, str) or consumer[:1] in ("", SINK_CURSOR):
         raise Error("a consumer needs a name")
     if (key, consumer) not in catalog.consumers or (key, consumer) in catalog.newcomers:
         return None
@@ -199,7 +199,7 @@ def remove(backend: Backend, name: str, consumer: str) -> Changes:
     def work(transaction: Transaction) -> Changes:
         catalog = transaction.catalog
         key = catalog.find(name)
-        view, known = catalog.views[key], [one for of, one in catalog.consumers if of == key]
+        view, known = catalog.views[key], [one for of, one in catalog.consumers if of == key and one[0] != SINK_CURSOR]
         if consumer not in known:
             raise Error(f"{view['label']} has no consumer {consumer}{suggest(consumer, known)}")
         _remove_cursor(transaction, key, consumer)

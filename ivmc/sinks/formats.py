@@ -97,7 +97,7 @@ def _value(session: Session, column: str, type_: str, format: str) -> str:
     if format.endswith("json") and (_is_document(type_) or type_ in types.FLOATS):
         document = column if type_ == "JSON" else f"system.main.to_json({column})"
         document = document if type_ in types.FLOATS else wrapped(document)
-        return _strict_json(f"system.main.json_extract({document}, '$')")
+        return strict_json(f"system.main.json_extract({document}, '$')")
     if format != "parquet" and type_ == "BLOB":
         column = blobs.spelled(column)
     if format == "excel-csv" and type_ in types.FLOATS:
@@ -112,7 +112,7 @@ def _as_text(value: str) -> str:
     return f"CASE WHEN system.main.regexp_matches({text}, {_FORMULA}) THEN '''' || {text} ELSE {text} END"
 
 
-def _strict_json(document: str) -> str:
+def strict_json(document: str) -> str:
     """Turn NaN and the infinities into strings. JSON has no such numbers, but DuckDB writes them as bare words."""
     tokens = f"system.main.regexp_extract_all({document}, {literal(_JSON_TOKEN)})"
     quoted = f"""system.main.regexp_replace(token, '^{_NOT_FINITE}$', '"\\0"')"""

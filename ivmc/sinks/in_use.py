@@ -42,6 +42,18 @@ def require_unused(backend: Backend, transaction: Transaction, file: str) -> Non
             raise Error(f"the view {view['label']} {reads} {file}, so it is not written; name a file elsewhere")
 
 
+def refuse_feedback(session: Session, transaction: Transaction, folder: str, views: Iterable[View]) -> None:
+    """Refuse a folder whose files one of these views would read. They need not be stored yet."""
+    for view in views:
+        is_stored = transaction.catalog.views.get(view["key"]) is view
+        reads = [*_input_reads(session, view), *(transaction.files_read(view["key"]) if is_stored else ())]
+        lakes = [one["source"]["location"] for one in view["inputs"]]
+        patterns = [*_patterns(view, reads), *(path for _, path in reads if "://" in path)]
+        files = (f"{folder}/{inside}ivmc-data.parquet" for inside in ("", "a=1/", "a=1/b=1/"))
+        if folder in lakes or any(_reaches(session, one, file) for file in files for one in patterns):
+            raise Error(f"the view {view['label']} would read what is written to {folder}; name a folder elsewhere")
+
+
 def _patterns(view: View, reads: Iterable[tuple[str, str]]) -> Iterator[str]:
     """Yield an absolute glob for each local path that the view reads."""
     definition = view["definition"]
@@ -73,13 +85,13 @@ def _reaches(session: Session, pattern: str, file: str) -> bool:
     fixed = list(takewhile(lambda part: not glob.has_magic(part), parts))
     resolved = (*PurePath(os.path.realpath(PurePath(*fixed))).parts, *parts[len(fixed) :])
     folder, name = os.path.split(os.path.abspath(file))
-    names = {os.path.abspath(file), os.path.join(os.path.realpath(folder), name), os.path.realpath(file)}
+    names = {file, os.path.abspath(file), os.path.join(os.path.realpath(folder), name), os.path.realpath(file)}
     globs = {PurePath(os.path.normpath(pattern)).parts, resolved}
     if any(_matches(one, PurePath(path).parts) for one in globs for path in names):
         return True
     # A link can also stand where the glob has a wildcard.
     fits, exists = _matches(parts[-1:], [name]), os.path.exists(file)
-    found = local_matches(session, pattern) if fits or exists else []
+    found = local_matches(session, pattern) if (fits or exists) and "://" not in pattern else []
     is_beside = (
         fits and len(fixed) < len(parts) and any(_is_same(folder, one) for one in {*map(os.path.dirname, found)})
     )

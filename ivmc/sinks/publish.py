@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -14,12 +14,13 @@ import duckdb
 
 from ivmc.errors import Error, brief, one_line
 from ivmc.runtime.backend import Backend, Transaction
-from ivmc.runtime.records import path_of
+from ivmc.runtime.catalog import Catalog
+from ivmc.runtime.records import changed_at, path_of
 from ivmc.sinks.files import drafting, is_database, put_in_place
 from ivmc.sinks.in_use import require_unused
 from ivmc.sql.catalog import databases
 from ivmc.sql.contents import Object, objects_in
-from ivmc.sql.quoting import literal, qualified
+from ivmc.sql.quoting import digest, literal, qualified
 from ivmc.sql.session import Session
 
 _MARK = "published by ivmc"
@@ -32,18 +33,28 @@ _OTHER_FORMAT = re.compile(
 )
 
 
-def publish(backend: Backend, file: str) -> list[str]:
+def publish(backend: Backend, file: str, names: Sequence[str]) -> list[str]:
+    """Publish the named views, or all, unless the file has just those as they are now. Return their names."""
     session = backend.session
     if backend.joins_transaction:
         raise Error("cannot publish inside a transaction, which can write to only one database; commit first")
-    backend.transact(lambda transaction: require_unused(backend, transaction, file), commit=False)
+
+    def look(transaction: Transaction) -> tuple[dict[tuple[str, str], str], list[str]]:
+        require_unused(backend, transaction, file)
+        catalog, keys = transaction.catalog, _selected(transaction.catalog, names)
+        marks = {path_of(catalog.views[key]): _mark(catalog, key) for key in keys}
+        return marks, [catalog.views[key]["label"] for key in keys]
+
+    marks, labels = backend.transact(look, commit=False)
     if other := _OTHER_FORMAT.search(file) or _OTHER_FORMAT.search(os.path.realpath(file)):
         advice = "end its name in .duckdb. `ivmc changes` writes CSV, JSON and Parquet"
         raise Error(f"cannot publish {file}: that writes a DuckDB database, not a {other[0]} file; {advice}")
+    if _marks_in(session, file) == marks:
+        return labels
     with drafting(file) as draft:
         try:
             with _attached(session, draft, _same_format(session)) as alias:
-                names = backend.transact(partial(_copy_views, session, alias))
+                labels = backend.transact(partial(_copy_views, session, alias, names))
                 session.run(f"CHECKPOINT {alias}")
             exists = os.path.exists(file)
             _check_replaceable(session, file, f"{draft}.old")
@@ -52,7 +63,30 @@ def publish(backend: Backend, file: str) -> list[str]:
         for log in _logs(file):
             os.remove(log)  # it belongs to the old file, and would be replayed into the new one
         put_in_place(draft, file, replace=exists)
-    return names
+    return labels
+
+
+def _selected(catalog: Catalog, names: Sequence[str]) -> list[str]:
+    if not catalog.views:
+        raise Error(f"this {catalog.noun} holds no materialized views, so there is nothing to publish")
+    return catalog.select(names)
+
+
+def _mark(catalog: Catalog, key: str) -> str:
+    """Return the comment on a view's table, which changes when its rows do."""
+    view, state = catalog.views[key], catalog.states[key]
+    # The rows of a recomputed view can change their order and nothing else.
+    may_reorder = view["strategy"] == "recompute" and "order" in view["definition"]["query"].lower()
+    return f"{_MARK}; {digest([view['fingerprint'], state['last']['at'] if may_reorder else changed_at(state)], 16)}"
+
+
+def _marks_in(session: Session, file: str) -> dict[tuple[str, str], str | None]:
+    """Return the comment on each object of a file, or nothing if it cannot be read as it is."""
+    with suppress(duckdb.Error):
+        if is_database(file) and not _logs(file):
+            found = _objects(session, os.path.abspath(file))
+            return {(one.schema, one.name): one.comment for one in found if one.kind != "schema"}
+    return {}
 
 
 def _same_format(session: Session) -> str:
@@ -94,7 +128,7 @@ def _check_replaceable(session: Session, file: str, scratch: str) -> None:
     except duckdb.Error:  # a dashboard may hold its lock
         if not (found := _objects_of_copy(session, file, logs, scratch)):
             raise Error(f"{file} is open in another program, and ivmc did not publish it; name another file") from None
-    published = [one for one in found if one.kind == "table" and one.comment == _MARK]
+    published = [one for one in found if one.kind == "table" and (one.comment or "").partition(";")[0] == _MARK]
     schemas = {one.schema for one in published}
     for one in found:
         if one not in published and not (one.kind == "schema" and one.name in schemas):
@@ -120,15 +154,14 @@ def _objects_of_copy(session: Session, file: str, logs: list[str], copy: str) ->
     return _objects(session, copy)
 
 
-def _copy_views(session: Session, alias: str, transaction: Transaction) -> list[str]:
+def _copy_views(session: Session, alias: str, names: Sequence[str], transaction: Transaction) -> list[str]:
     """Give the database that is attached under `alias` a table for each view. Return the views' names."""
     catalog = transaction.catalog
-    if not catalog.views:
-        raise Error(f"this {catalog.noun} holds no materialized views, so there is nothing to publish")
-    for key, view in catalog.views.items():
+    views = {key: catalog.views[key] for key in _selected(catalog, names)}
+    for key, view in views.items():
         logging.getLogger("ivmc").info("publishing %s", view["label"])
         path = (alias, *path_of(view))
         session.run(f"CREATE SCHEMA IF NOT EXISTS {qualified(path[:2])}")
         session.run(f"CREATE TABLE {qualified(path)} AS {transaction.rows(key)}")
-        session.run(f"COMMENT ON TABLE {qualified(path)} IS '{_MARK}'")
-    return [view["label"] for view in catalog.views.values()]
+        session.run(f"COMMENT ON TABLE {qualified(path)} IS '{_mark(catalog, key)}'")
+    return [view["label"] for view in views.values()]

@@ -87,6 +87,13 @@ class Session:
         self._catalog_version: Hashable = None  # as `Prepared.check` gives it
         self._has_changed_catalog = False
 
+    @contextmanager
+    def beside(self) -> Iterator[Session]:
+        """Give another connection to the same database, which sees what has been committed."""
+        with self.con.cursor() as cursor:
+            cursor.execute(f"USE {qualified([self.database, 'main'])}")
+            yield Session(cursor, catalog_rows=self._catalog_rows)
+
     def run(self, sql: str) -> None:
         self.rows(sql)
 

@@ -14,7 +14,7 @@ from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.transaction import DatabaseTransaction
 from ivmc.errors import brief
 from ivmc.project.capture import CaptureOptions
-from ivmc.runtime.backend import Backend, Transaction
+from ivmc.runtime.backend import Backend, Sinks, Transaction
 from ivmc.runtime.records import Run
 from ivmc.sql.catalog import databases, is_read_only
 from ivmc.sql.messages import error_class
@@ -41,10 +41,10 @@ class DatabaseBackend(Backend):
     ) -> None:
         """Leave `has_tables` false for an empty database, in which view files only declare their tables.
 
-        A repair plans captures by the `options`. The sources in `captured` have not been written since their capture.
+        A repair plans captures by the `options`.
         """
         self.session, self._has_tables = session, has_tables
-        self._options, self._captured = options or CaptureOptions("auto"), captured
+        self._options, self.captured = options or CaptureOptions("auto"), captured
         self._retry = RetryState()
 
     @property
@@ -61,7 +61,8 @@ class DatabaseBackend(Backend):
 
     def attempt(self, work: Callable[[Transaction], T], commit: bool) -> T:
         def run() -> tuple[DatabaseTransaction, T]:
-            transaction = DatabaseTransaction(DatabaseCatalog(self.session), self._retry, self._options, self._captured)
+            catalog = DatabaseCatalog(self.session)
+            transaction = DatabaseTransaction(catalog, self._retry, self._options, self.captured, self.links)
             return transaction, work(transaction)
 
         transaction, result = attempt(self.session, run, self._retry, commit)
@@ -83,6 +84,11 @@ class DatabaseBackend(Backend):
         self.session.caches_parses = True
         return self.session.preparing()
 
+    def sinks(self) -> Sinks:
+        from ivmc.sinks.delivery import Deliverer
+
+        return Deliverer(self)
+
     def record_failures(self, runs: Mapping[str, Run]) -> None:
         history.record_failures(self.session, runs)
 
@@ -96,6 +102,8 @@ class DatabaseBackend(Backend):
         from ivmc.backends.duckdb.deploy.declared_lakes import declared_lakes
         from ivmc.backends.duckdb.scripts import compile_scripts
 
+        if sink := next((entry for entry in entries if entry.kind == "sink"), None):
+            raise sink.error("a script cannot keep a sink, which only ivmc itself writes; use `ivmc create`")
         with declared_lakes(self.session, entries, options) as others:
 
             def work() -> Program:

@@ -57,6 +57,7 @@ class DatabaseCatalog(Catalog):
         self.source_states: dict[str, SourceState] = values["source state"]
         self.declared: dict[str, StoredSource] = values["declared"]
         self.subscriptions: dict[str, Subscription] = values["subscription"]
+        self.sinks = values["sink"]
         self.consumers = {tuple(json.loads(key)): cursor for key, cursor in values["consumer"].items()}
         self.newcomers = {tuple(json.loads(key)) for key in values["newcomer"]}
         self.tables: dict[str, str] = values["table"]  # the statement that a view file last had for each, by its name
@@ -201,6 +202,7 @@ class DatabaseCatalog(Catalog):
             "source state": self.source_states,
             "consumer": {as_json(name): cursor for name, cursor in self.consumers.items()},
             "newcomer": {as_json(name): True for name in self.newcomers if name in self.consumers},
+            "sink": self.sinks,
             "table": self.tables,
             "subscription": self.subscriptions,
         }

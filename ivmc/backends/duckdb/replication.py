@@ -20,6 +20,7 @@ from ivmc.backends.duckdb.records import Subscription, managed_rows
 from ivmc.errors import Error, StartOverError, brief
 from ivmc.runtime.failures import ViewsError
 from ivmc.runtime.reports import Comparison
+from ivmc.sources.links import Links
 from ivmc.sql.catalog import databases
 from ivmc.sql.quoting import digest, identifier
 from ivmc.sql.session import Session
@@ -47,8 +48,8 @@ def _home(session: Session) -> str:
 class Replication:
     """The dealings of one transaction with PostgreSQL."""
 
-    def __init__(self, catalog: DatabaseCatalog, retry: RetryState) -> None:
-        self._catalog, self._session, self._retry = catalog, catalog.session, retry
+    def __init__(self, catalog: DatabaseCatalog, retry: RetryState, links: Links | None) -> None:
+        self._catalog, self._session, self._retry, self._links = catalog, catalog.session, retry, links
         self.opened: dict[str, PostgresSource] = {}  # by subscription, once that has been caught up with
         self._resources = ExitStack()
         self._empty: set[str] = set()
@@ -72,7 +73,7 @@ class Replication:
 
         subscription, sources = self._catalog.subscriptions[key], (self._catalog.declared[one] for one in replicas)
         wanted = {one["key"]: Wanted(one["remote_path"], one["options"].get("columns", "")) for one in sources}
-        source = PostgresSource(subscription["connection"], subscription["slot"], wanted, due)
+        source = PostgresSource(subscription["connection"], subscription["slot"], wanted, due, self._links)
         return self._resources.enter_context(closing(source))
 
     # Refreshing

@@ -28,6 +28,7 @@ from ivmc.runtime.records import Run, path_of
 from ivmc.runtime.reports import Comparison, DeclaredReport, SourceReport, Space, Storage
 from ivmc.runtime.selection import Request, Selection
 from ivmc.sources.base import Source
+from ivmc.sources.links import Links
 from ivmc.sql.catalog_cache import cache_on
 from ivmc.sql.prepared import prepared_on
 from ivmc.sql.quoting import qualified
@@ -45,6 +46,7 @@ class DatabaseTransaction(Transaction):
         retry: RetryState,
         options: CaptureOptions,
         captured: Container[str] = (),
+        links: Links | None = None,
         is_inspection: bool = False,
     ) -> None:
         self.catalog, self._session, self._retry = catalog, catalog.session, retry
@@ -55,7 +57,7 @@ class DatabaseTransaction(Transaction):
         self._repaired: set[tuple[str, str]] = set()  # each view with the reason for which it was bound again
         self._notes: dict[str, str] = {}  # what those repairs did to captures, by view
         self._has_deployed = self._has_dropped = False
-        self._replication, self._measures = Replication(catalog, retry), Measures(catalog)
+        self._replication, self._measures = Replication(catalog, retry, links), Measures(catalog)
 
     # Looking
 
@@ -156,7 +158,9 @@ class DatabaseTransaction(Transaction):
             self._capturing = Capturing(self._logs, taken, request.mode, self._retry, self.rebuilt)
             try:
                 has_written = bool(self._repaired or due) or self._session.joins_transaction
-                self._capturing.run(() if due else self._captured, has_written)
+                written = catalog.declared if due else ()  # one slot serves all the replicas of its server
+                captured = {key for key in catalog.sources if key in self._captured and key not in written}
+                self._capturing.run(captured, has_written)
                 return True
             except DriftError as error:
                 self._logs.end_step()  # the logs that were filled so far must agree with the stored offsets

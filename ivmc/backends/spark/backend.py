@@ -13,7 +13,7 @@ from ivmc.backends.spark.driver import Driver
 from ivmc.backends.spark.transaction import SparkTransaction
 from ivmc.backends.spark.warehouse import NOT_ON_SPARK
 from ivmc.errors import Error
-from ivmc.runtime.backend import Backend, Transaction
+from ivmc.runtime.backend import Backend, Sinks, Transaction
 from ivmc.runtime.records import Run
 from ivmc.sql.session import Session
 
@@ -51,6 +51,11 @@ class SparkBackend(Backend):
         """Inspecting runs no job, but it finishes a step that was cut short."""
         with self._driver.open(runs_jobs=False) as operation:
             yield SparkTransaction(operation, lambda: self.session)
+
+    def sinks(self) -> Sinks:
+        from ivmc.sinks.delivery import Deliverer
+
+        return Deliverer(self)
 
     def record_failures(self, runs: Mapping[str, Run]) -> None:
         with suppress(Error), self._driver.open(runs_jobs=False) as operation:

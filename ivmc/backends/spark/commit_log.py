@@ -50,6 +50,7 @@ class CommitLog(Catalog):
         self.contents = contents = migrated(self._read(), folder.location) if self._base.table else _empty()
         self.step = contents["step"] + 1
         self.views, self.states, self.declared = contents["views"], contents["states"], contents["declared"]
+        self.sinks = contents["sinks"]
         self.consumers = {(one["view"], one["name"]): one["cursor"] for one in contents["consumers"]}
         self.newcomers = {(one["view"], one["name"]) for one in contents["consumers"] if one["is_newcomer"]}
 
@@ -86,16 +87,15 @@ class CommitLog(Catalog):
     def definitions(self) -> str:
         """Spell out what a commit has to record even if it changes no table."""
         views = [(key, view["definition"], view["fingerprint"]) for key, view in self.views.items()]
-        return json.dumps(
-            [self.contents["objects"], self.contents["catalog_tables"], self.declared, views, self._consumer_records()]
-        )
+        readers = self._consumer_records(), self.sinks
+        return json.dumps([self.contents["objects"], self.contents["catalog_tables"], self.declared, views, readers])
 
     def has_moved(self) -> bool:
         return self.folder.version(TABLE).token != self._base.token
 
     def commit(self, prefix: str) -> None:
         """End this step. `prefix` begins the names of its files."""
-        self.contents.update({"step": self.step, "consumers": self._consumer_records()})
+        self.contents.update({"step": self.step, "consumers": self._consumer_records(), "sinks": self.sinks})
         folder, name = self.folder, f"{prefix}ledger.parquet"
         old_files = [name_of(file) for file in self._base.files]
         rows = pa.table({"part": [*self.contents], "value": [*map(json.dumps, self.contents.values())]})
@@ -171,6 +171,7 @@ def _empty() -> Contents:
         views={},
         states={},
         consumers=[],
+        sinks={},
         changes={},
         dropped=[],
     )

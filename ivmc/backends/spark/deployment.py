@@ -90,7 +90,7 @@ class SparkDeployment(Deployment):
                 (work.recompute if view["strategy"] == "recompute" else work.rebuild)()
                 outcome = work.finish()
             run = new_run("full", reasons[key], time.perf_counter() - start, outcome.rows_added, outcome.rows_removed)
-            self._log.states[key].update({"last": run, "parked": ""})
+            self._log.states[key].update({"last": run, "parked": "", "changed_at": run["at"]})
             self._log.record({key: run})
 
     def sources(self, key: str) -> Iterator[Captured]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,19 +10,13 @@ from typing import Any
 
 from deltalake import DeltaTable, Schema
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
-from deltalake.transaction import (
-    AddAction,
-    CommitProperties,
-    PostCommitHookProperties,
-    RemoveAction,
-    Transaction,
-    create_table_with_add_actions,
-)
+from deltalake.transaction import PostCommitHookProperties
 
 from ivmc.backends.spark.cluster import Written, arrow_schema
 from ivmc.backends.spark.damage import is_damaged
 from ivmc.backends.spark.files import File, listed_files
 from ivmc.errors import BusyError, Error, NoRuleError, cause
+from ivmc.sinks import delta_log
 from ivmc.sources.credentials import Credentials
 from ivmc.sources.lakes.delta import storage_options
 from ivmc.sources.stores import filesystem
@@ -35,12 +27,11 @@ _APPLICATION = "ivmc"
 _OWN_FILE = re.compile(r"ivmc-(\d+)-[\w-]+\.parquet")
 # ivmc checkpoints and trims a log itself, because only the commit log knows which versions are still needed.
 NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
-_CONFIGURATION = {"delta.enableExpiredLogCleanup": "false", "delta.dataSkippingNumIndexedCols": "-1"}
+_CONFIGURATION = {"delta.enableExpiredLogCleanup": "false"}
 KEPT_BRIEFLY = {
     "delta.logRetentionDuration": "interval 0 seconds",
     "delta.deletedFileRetentionDuration": "interval 1 hours",
 }
-_USERS_PROPERTIES = (*KEPT_BRIEFLY, "delta.enableChangeDataFeed")  # they stay when a view gets other columns
 
 
 def file_prefix(step: int, attempt: str) -> str:
@@ -90,7 +81,7 @@ class Version:
         """Tell whether files with these columns can be added to the table. Comments on columns are ignored."""
         if not self.table or "deletionVectors" in (self.table.protocol().writer_features or ()):
             return False
-        return bool(_shape(self.table.schema()) == _shape(delta_schema(fields)))
+        return delta_log.has_shape(self.table, delta_schema(fields), ())
 
 
 def delta_schema(fields: Mapping[str, str]) -> Any:
@@ -98,10 +89,6 @@ def delta_schema(fields: Mapping[str, str]) -> Any:
         return Schema.from_arrow(arrow_schema(fields))
     except Exception as error:  # the library raises no class of its own here
         raise NoRuleError(f"Delta cannot hold its columns: {error}") from error
-
-
-def _shape(schema: Any) -> Any:
-    return json.loads(schema.to_json(), object_hook=lambda part: {k: v for k, v in part.items() if k != "metadata"})
 
 
 class Folder:
@@ -153,25 +140,19 @@ class Folder:
         removed: Sequence[str],
     ) -> None:
         """Commit the version after `base`, or nothing. A table that does not fit the fields is replaced whole."""
-        now, schema = time.time_ns() // 10**6, delta_schema(fields)
-        adds = [AddAction(one["name"], one["size"], {}, now, True, json.dumps(one["statistics"])) for one in added]
-        properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction(_APPLICATION, step)])
-        options = {"commit_properties": properties, "post_commithook_properties": NO_HOOKS}
+        schema, steps = delta_schema(fields), {_APPLICATION: step}
+        adds = [delta_log.Added(one["name"], one["size"], {}, one["statistics"]) for one in added]
         with self.errors_of(table):
             try:
                 if base.fits(fields):
-                    sizes = {name_of(file): file.size for file in base.files}  # the change feed's readers need them
-                    removes = [RemoveAction(name, True, now, sizes[name], {}) for name in removed]
-                    base.table.create_write_transaction([*adds, *removes], "append", schema, **options)
+                    sizes = {name_of(file): file.size for file in base.files}
+                    removes = [delta_log.Removed(name, sizes[name], {}) for name in removed]
+                    delta_log.commit(base.table, schema, (), adds, removes, steps, NO_HOOKS)
                     return
                 if len(removed) < len(base.files):
                     raise Error(f"something else has altered the Delta table at {self.path(table)}")
-                kept = {name: value for name, value in base.configuration.items() if name in _USERS_PROPERTIES}
-                configuration = _CONFIGURATION | (KEPT_BRIEFLY if is_own(table) else kept)
-                options |= {"configuration": configuration, "storage_options": self._options}
-                create_table_with_add_actions(
-                    self.path(table), schema, adds, "overwrite" if base.table else "error", **options
-                )
+                kept = _CONFIGURATION | (KEPT_BRIEFLY if is_own(table) else delta_log.users_properties(base.table))
+                delta_log.create(self.path(table), self._options, base.table, schema, (), adds, steps, kept, NO_HOOKS)
             except DeltaError as error:
                 if isinstance(error, CommitFailedError) or self.version(table).number != base.number:
                     raise BusyError(f"something else has committed to {self.path(table)} meanwhile") from error

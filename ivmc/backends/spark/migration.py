@@ -23,7 +23,7 @@ def _from_format_1(contents: dict[str, Any]) -> None:
     """Every view is rebuilt at its next refresh, as after any upgrade, so positions in lakes and files are dropped."""
     views = contents["views"]
     paths = {key: [view["definition"]["schema"], view["definition"]["name"]] for key, view in views.items()}
-    contents |= {"format": FORMAT, "states": {}, "consumers": [], "catalog_tables": [], "declared": {}}
+    contents |= {"format": FORMAT, "states": {}, "consumers": [], "sinks": {}, "catalog_tables": [], "declared": {}}
     for key, view in views.items():
         seconds, rows = view.pop("costs")["query"]
         positions = {source: one for source, one in view.pop("positions").items() if "folder" in one}

@@ -7,7 +7,7 @@ from typing import TypedDict
 from ivmc.backends.spark.cluster import Written
 from ivmc.compiler.plan.operators import Operator
 from ivmc.project.viewfile import Kind
-from ivmc.runtime.records import DeclaredSource, Run, State, View
+from ivmc.runtime.records import DeclaredSink, DeclaredSource, Run, State, View
 from ivmc.sources.base import Position
 
 DAMAGED = "damaged"  # in place of the token of a table whose log has to be replaced
@@ -82,6 +82,7 @@ class Contents(TypedDict):
     views: dict[str, StoredView]  # by key, parents first
     states: dict[str, StoredState]
     consumers: list[Consumer]
+    sinks: dict[str, DeclaredSink]  # by key
     changes: dict[str, Change]  # of the latest step, by folder
     dropped: list[str]  # the folders of the tables that it dropped
 

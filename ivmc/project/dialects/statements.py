@@ -67,7 +67,7 @@ class Translator:
         self.dialect, self.scratch, self.stored = dialect, scratch, stored
         self.statements = [_Statement(text, tokens) for text in texts for tokens in statements(tokenize(text, dialect))]
         for statement in self.statements:
-            if _is_source(statement.tokens):  # this is ivmc's own statement, in every dialect
+            if _is_source_or_sink(statement.tokens):  # this is ivmc's own statement, in every dialect
                 statement.sql = statement.text.sql[statement.tokens[0].start : statement.tokens[-1].end + 1]
                 statement.is_started = True
                 continue
@@ -217,9 +217,10 @@ def _built_in_functions() -> frozenset[str]:
         return frozenset({function.name for function in functions(Session(con))} | {"unnest"})
 
 
-def _is_source(tokens: Sequence[Token]) -> bool:
+def _is_source_or_sink(tokens: Sequence[Token]) -> bool:
     words = [token.text.upper() for token in tokens[:4]]
-    return words[:2] == ["CREATE", "SOURCE"] or words == ["CREATE", "OR", "REPLACE", "SOURCE"]
+    heads = (["CREATE"], ["CREATE", "OR", "REPLACE"])
+    return any(words[: len(head) + 1] == [*head, kind] for head in heads for kind in ("SOURCE", "SINK"))
 
 
 def _path(table: exp.Table) -> tuple[str, ...]:

@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from ivmc.errors import Error
 
 if not find_spec("psycopg"):
-    raise Error("a source in PostgreSQL needs another library: pip install 'ivmc[postgres]'")
+    raise Error("PostgreSQL needs another library: pip install 'ivmc[postgres]'")

@@ -7,7 +7,7 @@ from __future__ import annotations
 from struct import Struct
 from typing import Literal, NamedTuple, TypeAlias
 
-BEGIN, RELATION, INSERT, UPDATE, DELETE, TRUNCATE = b"BRIUDT"
+BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE = b"BCRIUDT"
 UNCHANGED: Literal[False] = False  # stands for a large value that an update has left alone, and so omits
 
 Value: TypeAlias = bytes | Literal[False] | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import psycopg
@@ -82,6 +82,13 @@ def connect(connection_string: str, **parameters: str) -> Connection:
         con.close()
         raise
     return con
+
+
+def is_usable(con: Connection) -> bool:
+    with suppress(psycopg.Error):
+        if con.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+            return bool(con.execute("SELECT").fetchall())
+    return False
 
 
 def value(con: Connection, query: str, *arguments: object) -> Any:

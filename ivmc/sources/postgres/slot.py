@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import psycopg
 from psycopg import errors
 
+from ivmc.sources.links import Link
 from ivmc.sources.postgres import server
 from ivmc.sources.postgres.server import PostgresError, TableError, value
 from ivmc.sql.quoting import identifier, literal
@@ -35,17 +36,20 @@ class SlotState(NamedTuple):
     lag: int  # bytes of log after that position
 
 
-class Slot:
+class Slot(Link):
     """A new slot is temporary until `keep` is called, so a process that fails or is killed leaves none behind."""
 
     def __init__(self, connection_string: str, name: str) -> None:
-        self.name, self._connection_string = name, connection_string
+        self.name, self.connection_string = name, connection_string
         self.con = server.connect(connection_string)
         self._temporary: tuple[server.Connection, str] | None = None  # the connection that holds it, and its name
 
     def close(self) -> None:
         with closing(self.con):
             self._drop_temporary()
+
+    def is_usable(self) -> bool:
+        return not self._temporary and server.is_usable(self.con)
 
     def state(self) -> SlotState | None:
         row = self.con.execute(_STATE, [self.name]).fetchone()
@@ -55,7 +59,7 @@ class Slot:
         return str(value(self.con, "SELECT pg_postmaster_start_time()::text"))
 
     def check_server(self) -> None:
-        place = server.named(self._connection_string)
+        place = server.named(self.connection_string)
         if value(self.con, "SELECT pg_is_in_recovery()"):
             raise PostgresError(f"{place} is a standby, where no publication can be made; connect to the primary")
         if value(self.con, "SHOW wal_level") != "logical":
@@ -91,23 +95,34 @@ class Slot:
 
     def end_of_log(self) -> int:
         """Return a position after every commit so far. Only flushed log is decoded, and commits may be asynchronous."""
+        flushed, written = self.positions()
+        if flushed == written:
+            return flushed
+        self.flush()
+        return self.positions()[0]
+
+    def positions(self) -> tuple[int, int]:
+        """Return how far the log has been flushed, and how far written."""
         [(flushed, written)] = self.con.execute(_POSITIONS).fetchall()
-        if flushed < written:
-            self.con.execute("SELECT pg_logical_emit_message(true, 'ivmc', '')")  # its commit flushes all before it
-            [(flushed, _)] = self.con.execute(_POSITIONS).fetchall()
-        return int(flushed)
+        return int(flushed), int(written)
+
+    def flush(self) -> int:
+        """Commit an empty message, which flushes all the log before it. Return where its record ends."""
+        return int(value(self.con, "SELECT pg_logical_emit_message(true, 'ivmc', '') - '0/0'"))
 
     def peek(self, until: int, read: Callable[[Iterator[bytes]], T]) -> T:
         """Pass the messages up to a position to `read`. They stay in the slot."""
         options = f"'proto_version', '1', 'publication_names', '{self.name}'"
-        query = f"SELECT data FROM pg_logical_slot_peek_binary_changes('{self.name}', '{_lsn(until)}', NULL, {options})"
+        query = (
+            f"SELECT data FROM pg_logical_slot_peek_binary_changes('{self.name}', '{lsn_text(until)}', NULL, {options})"
+        )
 
         def attempt() -> T:
             with self.con.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT binary)") as copy:
                 copy.set_types(["bytea"])
                 return read(message for (message,) in copy.rows())
 
-        return self._when_free(attempt)
+        return self.when_free(attempt)
 
     @contextmanager
     def snapshot(self) -> Iterator[int]:
@@ -116,10 +131,10 @@ class Slot:
         [(free, used)] = self.con.execute(_FREE_SLOTS).fetchall()
         if free < (1 if self.state() else 2):
             advice = f"Drop a slot that is not needed, or run ALTER SYSTEM SET max_replication_slots = {used + 4};"
-            raise PostgresError(f"{server.named(self._connection_string)} has too few free slots. {advice} {_RESTART}")
+            raise PostgresError(f"{server.named(self.connection_string)} has too few free slots. {advice} {_RESTART}")
         name = f"{self.name}_{uuid.uuid4().hex[:8]}"
-        self._when_free(lambda: self._try_the_privilege(name))
-        holder = server.connect(self._connection_string, replication="database")
+        self.when_free(lambda: self._try_the_privilege(name))
+        holder = server.connect(self.connection_string, replication="database")
         self._temporary = holder, name
         command = f"CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
         [(_, position, snapshot, _)] = holder.execute(command).fetchall()
@@ -144,12 +159,12 @@ class Slot:
     def advance(self, position: int) -> None:
         """Let the server recycle its log up to a position."""
         if (state := self.state()) and state.is_intact and state.confirmed < position:
-            self.con.execute("SELECT pg_replication_slot_advance(%s, %s)", [self.name, _lsn(position)])
+            self.con.execute("SELECT pg_replication_slot_advance(%s, %s)", [self.name, lsn_text(position)])
 
     def drop(self) -> None:
         """Drop the slot, and leave the publication."""
         if self.state():
-            self._when_free(lambda: self.con.execute("SELECT pg_drop_replication_slot(%s)", [self.name]))
+            self.when_free(lambda: self.con.execute("SELECT pg_drop_replication_slot(%s)", [self.name]))
 
     def remove(self) -> None:
         self.drop()
@@ -162,7 +177,7 @@ class Slot:
             with closing(holder), suppress(psycopg.Error):
                 holder.execute(f"DROP_REPLICATION_SLOT {name}")
 
-    def _when_free(self, action: Callable[[], T]) -> T:
+    def when_free(self, action: Callable[[], T]) -> T:
         """Use the slot. The server may still be reading it for a process that was killed a moment ago."""
         deadline = time.monotonic() + server.LOCK_SECONDS
         with self._granted_by(f"ALTER ROLE {self._role} REPLICATION;"):
@@ -183,9 +198,9 @@ class Slot:
         try:
             yield
         except errors.InsufficientPrivilege as error:
-            place = server.named(self._connection_string)
+            place = server.named(self.connection_string)
             raise PostgresError(f"{place}: {server.message(error)}. Run: {statement}") from error
 
 
-def _lsn(position: int) -> str:
+def lsn_text(position: int) -> str:
     return f"{position >> 32:X}/{position & 0xFFFFFFFF:X}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TypedDict
@@ -13,11 +14,13 @@ import psycopg
 
 from ivmc.scratch import scratch_folder
 from ivmc.sources.base import ChangeSet, Source
+from ivmc.sources.links import Links
 from ivmc.sources.postgres import parts, server
 from ivmc.sources.postgres.changes import Reader
 from ivmc.sources.postgres.parts import Part
 from ivmc.sources.postgres.server import PostgresError, TableError, reporting, value
 from ivmc.sources.postgres.slot import Slot
+from ivmc.sources.postgres.stream import StreamedSlot
 from ivmc.sources.postgres.tables import Signature, Table, Wanted, describe
 from ivmc.sql.quoting import identifier
 
@@ -33,7 +36,14 @@ class Position(TypedDict):
 class PostgresSource(Source[Part]):
     """Whenever the stream cannot be trusted for a table, its changes are a new copy of it."""
 
-    def __init__(self, connection_string: str, name: str, wanted: Mapping[str, Wanted], due: Collection[str]) -> None:
+    def __init__(
+        self,
+        connection_string: str,
+        name: str,
+        wanted: Mapping[str, Wanted],
+        due: Collection[str],
+        links: Links | None = None,
+    ) -> None:
         """`name` is that of the slot, and `wanted` has each source's table. Only those that are `due` are copied."""
         self._connection_string, self._name, self._wanted, self._due = connection_string, name, wanted, set(due)
         self.audited: set[str] = set()  # sources that are copied after their changes, to compare the two
@@ -42,12 +52,15 @@ class PostgresSource(Source[Part]):
         self._unpublish = ExitStack()  # undoes what was added to the server, unless that is kept
         self._resources, self._numbers = ExitStack(), count()
         self._folder = self._resources.enter_context(scratch_folder())
+        self._links = links or Links()
         self._opened: Slot | None = None
 
     @property
     def _slot(self) -> Slot:
         if not self._opened:
-            self._opened = self._resources.enter_context(closing(Slot(self._connection_string, self._name)))
+            address = self._connection_string, self._name
+            new_slot = partial(StreamedSlot if self._links.are_kept else Slot, *address)
+            self._opened = self._resources.enter_context(self._links.use(address, new_slot))
         return self._opened
 
     @property
@@ -209,6 +222,7 @@ class PostgresSource(Source[Part]):
 
     def _undo(self, members: Collection[int] | None) -> None:
         """Go back to these members, or to no publication. The usual connection may have been left in a COPY."""
+        self._links.close()  # a stream would hold the slot
         with suppress(psycopg.Error, PostgresError), closing(Slot(self._connection_string, self._name)) as slot:
             if members is None:
                 slot.remove()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ivmc.compiler.delta.zset import REPRESENTATIVE
 from ivmc.compiler.ir.identity import has_nested_float, identity
 from ivmc.compiler.ir.scalars import Column, Op, Scalar
+from ivmc.sql.printing.row_hash import row_hash
 from ivmc.sql.printing.scalars import ScalarPrinter
 from ivmc.sql.printing.signs import shows_sign
 
@@ -16,9 +17,18 @@ def representative(column: Column) -> Scalar:
     return Op(REPRESENTATIVE, (column,)) if has_nested_float(column) else column
 
 
+def _printer() -> ScalarPrinter:
+    return ScalarPrinter(lambda column: f"r.{column.name}" if isinstance(column, Column) else "", shows_sign)
+
+
+def hashed(columns: Sequence[Column]) -> str:
+    """Return SQL for the hash of a row `r`, which has these plainly named columns."""
+    return _printer().list([row_hash(columns)])
+
+
 def consolidated(columns: Sequence[Column], weighted: str) -> str:
     """Return a query for the net rows of another, which gives these plainly named columns and then a weight."""
-    show = ScalarPrinter(lambda column: f"r.{column.name}" if isinstance(column, Column) else "", shows_sign)
+    show = _printer()
     names = ", ".join(column.name for column in columns)
     return (
         f"SELECT {show.list(map(representative, columns))}, CAST(sum(r._weight) AS BIGINT)\n"

@@ -9,8 +9,8 @@ import duckdb
 import pyarrow as pa
 
 from ivmc.compiler.ir import types
-from ivmc.errors import NoRuleError
 from ivmc.sql.quoting import identifier
+from ivmc.sql.stored_types import WIDENED, stored_type
 
 DATE, TIMESTAMP, INSTANT = "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"
 SIGNED = ("TINYINT", "SMALLINT", "INTEGER", types.BIGINT)
@@ -42,37 +42,25 @@ _NATIVE = {
         Held(INSTANT, "TIMESTAMP", pa.timestamp("us", "UTC")),
     )
 }
-# These types are held in another type, in which their values compare the same.
-_WIDENED = {
-    **{"UTINYINT": "SMALLINT", "USMALLINT": "INTEGER", "UINTEGER": types.BIGINT, "UBIGINT": "DECIMAL(20,0)"},
-    **{types.HUGEINT: "DECIMAL(38,0)", "UHUGEINT": "DECIMAL(38,0)", '"NULL"': "INTEGER"},
-    **{"TIMESTAMP_S": TIMESTAMP, "TIMESTAMP_MS": TIMESTAMP, "JSON": types.VARCHAR, "UUID": types.VARCHAR},
-}
-_AS_TEXT = ("INTERVAL", "TIME", "TIME_NS", "TIME WITH TIME ZONE", "TIMESTAMP_NS", "BIT", "BIGNUM")
 
 
 @cache
 def held(type_: str) -> Held:
     """Return the type that holds values of a DuckDB type. A cast in DuckDB converts them both ways."""
+    type_ = stored_type(type_)
     if type_ in _NATIVE:
         return _NATIVE[type_]
     if digits := types.decimal(type_):
         return Held(type_, type_, pa.decimal128(*digits))
-    if type_ in _WIDENED:
-        return held(_WIDENED[type_])
     parsed = duckdb.sqltype(type_)
-    if type_ in _AS_TEXT or parsed.id == "enum":
-        return _NATIVE[types.VARCHAR]
-    if parsed.id in ("list", "array"):
+    if parsed.id == "list":
         element = held(str(parsed.children[0][1]))
         return Held(f"{element.duckdb}[]", f"ARRAY<{element.spark}>", pa.list_(pa.field("element", element.arrow)))
     if parsed.id == "map":
         key, value = (held(str(child)) for _, child in parsed.children)
         spelled = f"MAP({key.duckdb}, {value.duckdb})", f"MAP<{key.spark}, {value.spark}>"
         return Held(*spelled, pa.map_(key.arrow, value.arrow))
-    if parsed.id in ("struct", "tuple") and parsed.children:
-        return _struct({name or f"_{i}": held(str(child)) for i, (name, child) in enumerate(parsed.children, 1)})
-    raise NoRuleError(f"Delta has no type that can hold {type_}")
+    return _struct({name: held(str(child)) for name, child in parsed.children})
 
 
 def _struct(fields: dict[str, Held]) -> Held:
@@ -89,7 +77,7 @@ def backquoted(name: str) -> str:
 
 def compares_natively(type_: str) -> bool:
     """Tell whether Spark finds the same values of a type equal as DuckDB does, and orders them alike."""
-    return (type_ in _NATIVE or type_ in _WIDENED or bool(types.decimal(type_))) and type_ not in types.FLOATS
+    return (type_ in _NATIVE or type_ in WIDENED or bool(types.decimal(type_))) and type_ not in types.FLOATS
 
 
 def exact_digits(type_: str) -> tuple[int, int] | None:

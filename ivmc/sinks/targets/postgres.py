@@ -1,0 +1,243 @@
+"""A table in PostgreSQL. Each step is one transaction, which applies the changes from a temporary table.
+
+The mark is the comment on a constraint that always holds. So it goes wherever the table goes, and needs no table of its
+own.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ivmc.errors import Error
+from ivmc.runtime.records import DeclaredSink, View
+from ivmc.runtime.reports import Comparison
+from ivmc.scratch import scratch_folder
+from ivmc.sinks.targets.base import Mark, Target, TargetDiffersError
+from ivmc.sinks.targets.postgres_types import spelled
+from ivmc.sources.links import Link, Links
+from ivmc.sources.postgres import server
+from ivmc.sources.postgres.server import value
+from ivmc.sql.differences import Difference
+from ivmc.sql.quoting import digest, identifier, literal, qualified
+from ivmc.sql.session import Session
+
+_MARK = "ivmc_sink"  # the constraint's name
+_LONGEST_NAME = 63  # bytes; PostgreSQL would cut a longer one in silence
+_MOST_HASHED, _MOST_SHOWN = 16, 5  # columns in the index of a table without a key; rows that differ
+_FIND = f"""
+    SELECT n.nspname, c.relname, (
+        SELECT coalesce(obj_description(k.oid, 'pg_constraint'), '') FROM pg_constraint k
+        WHERE conrelid = c.oid AND conname = '{_MARK}')
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass(%s)"""
+_COLUMNS = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped"""
+
+
+class _Link(Link):
+    def __init__(self, connection_string: str) -> None:
+        self.con = server.connect(connection_string)
+
+    def is_usable(self) -> bool:
+        return server.is_usable(self.con)
+
+    def close(self) -> None:
+        self.con.close()
+
+
+class PostgresTarget(Target):
+    def __init__(self, session: Session, sink: DeclaredSink, view: View, links: Links) -> None:
+        super().__init__(session, sink, view)
+        self._server, self._key = sink["options"]["postgres"], self.positions("key")
+        self._spelled = [spelled(f"c{i}", type_) for i, type_ in enumerate(self.types)]
+        self._quoted = [*map(identifier, self.names)]
+        self._path: Sequence[str] = ()
+        self._comment: str | None = None  # as `held` has found it; None if there is no table
+        self._resources = ExitStack()
+        server.check_connection_string(self._server)
+        if long := [name for name in self.names if len(name.encode()) > _LONGEST_NAME]:
+            raise Error(f"the column name {long[0]} is longer than the {_LONGEST_NAME} bytes that PostgreSQL allows")
+        with server.reporting(self._server):
+            self._con = self._resources.enter_context(links.use(self._server, partial(_Link, self._server))).con
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @property
+    def _table(self) -> str:
+        return qualified(self._path)
+
+    @property
+    def _stored(self) -> dict[str, Any]:
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(self._comment or ""))
+        return {}
+
+    def held(self) -> Mark | None:
+        """A table that was made LIKE a sink's has its comment too, so that names the table."""
+        with server.reporting(self._server):
+            if found := self._con.execute(_FIND, [self.sink["location"]]).fetchone():
+                *self._path, self._comment = found
+                if self._stored.get("table") != self._path[-1]:
+                    raise Error("that table is no sink of ivmc's, so it is left alone; drop it, or name another")
+                return Mark(*self._stored["mark"])
+            schema, parts = self._con.execute(
+                "SELECT current_schema(), parse_ident(%s)", [self.sink["location"]]
+            ).fetchall()[0]
+            self._path, self._comment = [schema or "public", *parts][-2:], None
+            return None
+
+    @contextmanager
+    def _writing(self, mark: Mark) -> Iterator[None]:
+        """Hold one transaction, in which no other writer can have come between `held` and the commit."""
+        con = self._con
+        with server.reporting(self._server), con.transaction():
+            con.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"ivmc {self._table}"])
+            found = con.execute(_FIND, [self._table]).fetchone()
+            if (found[2] or "" if found else None) != self._comment:
+                raise Error("something else has written to it meanwhile")
+            yield
+            stored = {"table": self._path[-1], "mark": mark, "columns": self.names, "index": self._index}
+            con.execute(
+                f"COMMENT ON CONSTRAINT {_MARK} ON {self._table.replace('%', '%%')} IS %s", [json.dumps(stored)]
+            )
+
+    def replace(self, rows: str, mark: Mark) -> None:
+        """Rows are deleted and not truncated, so that readers go on seeing the old ones until the commit."""
+        with self._writing(mark):
+            if self._comment is None:
+                self._create()
+            else:
+                self._con.execute(f"DELETE FROM {self._table}")
+                self._alter()
+            self._copy(f"{self._table} ({', '.join(self._quoted)})", rows)
+            if self._stored.get("index") != self._index:
+                self._add_index()
+            self._con.execute(f"ANALYZE {self._table}")
+
+    def _create(self) -> None:
+        if not value(self._con, "SELECT 1 FROM pg_namespace WHERE nspname = %s", self._path[0]):
+            self._con.execute(f"CREATE SCHEMA {identifier(self._path[0])}")
+        columns = ", ".join(f"{name} {one.type}" for name, one in zip(self._quoted, self._spelled, strict=True))
+        self._con.execute(f"CREATE TABLE {self._table} ({columns}, CONSTRAINT {_MARK} CHECK (true))")
+
+    def _alter(self) -> None:
+        """Bring the emptied table in line with the view. It stays, with its readers' indexes, columns and grants."""
+        con, earlier = self._con, self._stored
+        if earlier["index"] != self._index:
+            con.execute(f"ALTER TABLE {self._table} DROP CONSTRAINT IF EXISTS {earlier['index']}")
+            con.execute(f"DROP INDEX IF EXISTS {qualified([self._path[0], earlier['index']])}")
+        present: dict[str, str] = dict(con.execute(_COLUMNS, [self._table]).fetchall())
+        steps = [
+            f"DROP {identifier(name)}" for name in present if name in earlier["columns"] and name not in self.names
+        ]
+        for name, (type_, _) in zip(self.names, self._spelled, strict=True):
+            if name not in present:
+                steps.append(f"ADD {identifier(name)} {type_}")
+            elif present[name] != type_:
+                steps.append(f"ALTER {identifier(name)} TYPE {type_} USING NULL")
+        if earlier["index"] != self._index and earlier["index"].startswith("ivmc_key_"):
+            steps += (
+                f"ALTER {identifier(name)} DROP NOT NULL"
+                for name in earlier["columns"]
+                if name in self.names and name in present
+            )
+        if steps:
+            con.execute(f"ALTER TABLE {self._table} {', '.join(steps)}")
+
+    @property
+    def _index(self) -> str:
+        """Name the primary key, or the index that finds rows without one, after all that it depends on."""
+        indexed = [(self.names[i], self._spelled[i].type) for i in self._key or self._hashed]
+        return f"ivmc_{'key' if self._key else 'rows'}_{digest((self._path, indexed), 16)}"
+
+    @property
+    def _hashed(self) -> list[int]:
+        return [i for i, one in enumerate(self._spelled) if not one.type.startswith(("json", "bit"))][:_MOST_HASHED]
+
+    def _hash(self, names: Sequence[str]) -> str:
+        """Return SQL for a hash of a row. An array's is immutable for each type that has one, and takes NULL."""
+        return " # ".join(f"hash_array_extended(ARRAY[{names[i]}], {i})" for i in self._hashed) or "0"
+
+    def _add_index(self) -> None:
+        if self._key:
+            key = ", ".join(self._quoted[i] for i in self._key)
+            self._con.execute(f"ALTER TABLE {self._table} ADD CONSTRAINT {self._index} PRIMARY KEY ({key})")
+        else:
+            self._con.execute(f"CREATE INDEX {self._index} ON {self._table} (({self._hash(self._quoted)}))")
+
+    def _copy(self, into: str, query: str, *others: str) -> None:
+        with scratch_folder() as scratch:
+            file, values = Path(scratch, "rows"), ", ".join([*(one.text for one in self._spelled), *others])
+            options = "FORMAT csv, HEADER false, FORCE_QUOTE *"
+            self.session.run_once(f"COPY (SELECT {values} FROM ({query})) TO {literal(str(file))} ({options})")
+            with file.open("rb") as rows, self._con.cursor().copy(f"COPY {into} FROM STDIN (FORMAT csv)") as copy:
+                while block := rows.read(2**20):
+                    copy.write(block)
+
+    def _staged(self, query: str, is_paired: str = "false") -> str:
+        """Copy a query's rows into a temporary table, which later steps on this connection use again."""
+        columns = ", ".join(f"c{i} {one.type}" for i, one in enumerate(self._spelled))
+        staging = f"ivmc_staging_{digest(columns, 16)}"
+        self._con.execute(
+            f"CREATE TEMP TABLE IF NOT EXISTS {staging} ({columns}, w bigint, is_paired boolean) ON COMMIT DELETE ROWS"
+        )
+        self._copy(f"pg_temp.{staging}", query, "w", is_paired)
+        return f"pg_temp.{staging}"
+
+    def apply(self, changes: str, rows: str, mark: Mark) -> None:
+        """With a key, a row that leaves is paired with the one that takes its place, and the two are an update."""
+        key = ", ".join(self._spelled[i].text for i in self._key)
+        paired = "count(*) OVER by_key = 2 AND min(w) OVER by_key = -1 AND max(w) OVER by_key = 1"
+        with self._writing(mark):
+            if self._key:
+                marked = f"SELECT *, {paired} AS is_paired FROM ({changes}) WINDOW by_key AS (PARTITION BY {key})"
+                staging = self._staged(marked, "is_paired")
+                removed = self._change_by_key(staging)
+            else:
+                staging = self._staged(changes)
+                removed = self._delete_copies(staging)
+            if removed != value(self._con, f"SELECT coalesce(-sum(w), 0) FROM {staging} WHERE w < 0"):
+                raise TargetDiffersError
+            values = ", ".join(f"c{i}" for i in range(len(self.names)))
+            added = f"SELECT {values} FROM {staging}, generate_series(1, w) WHERE w > 0 AND NOT is_paired"
+            self._con.execute(f"INSERT INTO {self._table} ({', '.join(self._quoted)}) {added}")
+
+    def _change_by_key(self, staging: str) -> int:
+        same = " AND ".join(f"t.{self._quoted[i]} = s.c{i}" for i in self._key)
+        values = ", ".join(f"{name} = s.c{i}" for i, name in enumerate(self._quoted))
+        statements = (
+            f"DELETE FROM {self._table} AS t USING {staging} AS s WHERE {same} AND s.w < 0 AND NOT s.is_paired",
+            f"UPDATE {self._table} AS t SET {values} FROM {staging} AS s WHERE {same} AND s.w > 0 AND s.is_paired",
+        )
+        return sum(self._con.execute(statement).rowcount for statement in statements)
+
+    def _delete_copies(self, staging: str) -> int:
+        """Rows are compared as text, which tells NULLs alike and equal values of other spellings apart."""
+        stored, staged = [f"t.{name}" for name in self._quoted], [f"s.c{i}" for i in range(len(self.names))]
+        same = f"{self._hash(stored)} = {self._hash(staged)}"
+        same += f" AND ROW({', '.join(stored)})::text = ROW({', '.join(staged)})::text"
+        copies = f"SELECT t.ctid FROM {self._table} AS t WHERE {same} LIMIT -s.w"
+        leaving = (
+            f"SELECT found.ctid FROM (SELECT * FROM {staging} WHERE w < 0 OFFSET 0) AS s, LATERAL ({copies}) AS found"
+        )
+        return self._con.execute(f"DELETE FROM {self._table} WHERE ctid = ANY (ARRAY({leaving}))").rowcount
+
+    def compare(self, rows: str) -> Comparison:
+        texts = [f"c{i}::text" for i in range(len(self.names))]
+        with server.reporting(self._server), self._con.transaction(force_rollback=True):
+            held = ", ".join(f"{name}::text" for name in self._quoted)
+            wanted = f"SELECT ARRAY[{', '.join(texts)}], 1 FROM {self._staged(rows)}"
+            both = f"{wanted} UNION ALL SELECT ARRAY[{held}], -1 FROM {self._table}"
+            net = f"SELECT r, sum(w) AS w FROM ({both}) AS b(r, w) GROUP BY r HAVING sum(w) <> 0"
+            totals = "sum(greatest(w, 0)) OVER (), sum(greatest(-w, 0)) OVER ()"
+            found = self._con.execute(
+                f"SELECT r, w, {totals} FROM ({net}) AS n ORDER BY r LIMIT {_MOST_SHOWN}"
+            ).fetchall()
+        shown = tuple(Difference("missing" if w > 0 else "extra", abs(w), tuple(row)) for row, w, *_ in found)
+        missing, extra = found[0][2:] if found else (0, 0)
+        return Comparison(int(missing), int(extra), shown, columns=tuple(self.names))

@@ -1,0 +1,125 @@
+import pytest
+
+import ivmc
+from tests.sinks.declared.targets import Postgres, assert_delivered
+
+TOTALS = "CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT k, sum(v) AS total FROM t GROUP BY k;"
+# A value in DuckDB, and its type and its text in PostgreSQL.
+VALUES = {
+    "170141183460469231731687303715884105727::HUGEINT": ("numeric(39,0)", "170141183460469231731687303715884105727"),
+    "18446744073709551615::UBIGINT": ("numeric(20,0)", "18446744073709551615"),
+    "1.50::DECIMAL(9, 2)": ("numeric(9,2)", "1.50"),
+    "0.1::DOUBLE + 0.2": ("double precision", "0.30000000000000004"),
+    "'-nan'::DOUBLE": ("double precision", "NaN"),
+    "'-inf'::FLOAT": ("real", "-Infinity"),
+    "''": ("text", ""),
+    "'\\.' || chr(10) || '\\.' || chr(13) || '\"é\\N'": ("text", '\\.\n\\.\r"é\\N'),
+    "'\\x00\\xFF'::BLOB": ("bytea", "\\x00ff"),
+    "DATE '0044-03-15 (BC)'": ("date", "0044-03-15 BC"),
+    "'infinity'::TIMESTAMP": ("timestamp without time zone", "infinity"),
+    "TIMESTAMPTZ '2026-01-01 00:00:00.000001+01'": ("timestamp with time zone", "2025-12-31 23:00:00.000001+00"),
+    "TIMESTAMP_NS '2026-01-01 00:00:00.000000001'": ("text", "2026-01-01 00:00:00.000000001"),
+    "INTERVAL '-1 month' + INTERVAL '2 days' - INTERVAL 1 MICROSECOND": (
+        "interval",
+        "-1 mons +2 days -00:00:00.000001",
+    ),
+    "TIMETZ '12:00:00+05:30'": ("time with time zone", "12:00:00+05:30"),
+    "['a\"', NULL, 'NULL', '\\']": ("text[]", '{"a\\"",NULL,"NULL","\\\\"}'),
+    "[]::INT[]": ("integer[]", "{}"),
+    "{'a': [1], 'b': 'nan'::DOUBLE}": ("json", '{"a":[1],"b":"NaN"}'),
+    "'0101'::BIT": ("bit varying", "0101"),
+    "'b'::ENUM('a', 'b')": ("text", "b"),
+    "NULL::UUID": ("uuid", None),
+}
+
+
+def create(db, target, view=TOTALS):
+    ivmc.create(db.con, f"{view} CREATE OR REPLACE SINK s FROM v WITH ({target.options})")
+
+
+def test_values_arrive_exactly_and_are_found_again(db, server):
+    target, items = Postgres(server), ", ".join(f"{value} AS c{i}" for i, value in enumerate(VALUES))
+    db.run(f"SET TimeZone = 'Asia/Tokyo'; CREATE TABLE kinds AS SELECT {items} FROM range(3)")
+    create(db, target, "CREATE MATERIALIZED VIEW v AS FROM kinds;")
+    before = target.version()
+    db.run("DELETE FROM kinds WHERE rowid = 0")
+    ivmc.refresh(db.con)
+    assert len(target.version()) == 2 and set(target.version()) < set(before) and all(ivmc.verify(db.con))
+    target.dsn += " options=-cTimeZone=UTC"
+    columns = "pg_attribute WHERE attrelid = 'report'::regclass AND attnum > 0 ORDER BY attnum"
+    types = [type_ for (type_,) in target.run(f"SELECT format_type(atttypid, atttypmod) FROM {columns}")]
+    [texts] = target.rows([f"c{i}::text" for i in range(len(VALUES))])
+    assert dict(zip(VALUES, zip(types, texts, strict=True), strict=True)) == VALUES
+
+
+def test_readers_keep_their_indexes_grants_views_and_columns(db, server):
+    create(db, target := Postgres(server, "k"))
+    target.run("""CREATE INDEX mine ON report (total); GRANT SELECT ON report TO PUBLIC;
+        CREATE VIEW shown AS SELECT k FROM report; ALTER TABLE report ADD seen text; UPDATE report SET seen = 'yes'""")
+    db.run("UPDATE t SET v = v + 1")
+    ivmc.refresh(db.con)
+    assert target.rows(["total", "seen"]) == {(32, "yes"): 1, (31, "yes"): 1}
+    ivmc.refresh(db.con, mode="full")
+    create(db, target, TOTALS.replace("sum(v)", "count(*) AS n, avg(v)"))
+    assert_delivered(db.con, target)
+    kept = "to_regclass('mine') IS NOT NULL, has_table_privilege('public', 'report', 'SELECT'), count(*) FROM shown"
+    assert target.run(f"SELECT {kept}") == [(True, True, 2)]
+
+
+def test_a_key_can_be_added_and_taken_away(db, server):
+    target = Postgres(server)
+    plain = target.options
+    for target.options in (plain, f"{plain}, key = 'k'", plain):
+        create(db, target)
+        assert len(target.run("SELECT 1 FROM pg_constraint WHERE contype = 'p' AND conrelid = 'report'::regclass")) == (
+            target.options != plain
+        )
+    db.run("INSERT INTO t VALUES (NULL, 1, '')")
+    ivmc.refresh(db.con)
+    assert_delivered(db.con, target)
+
+
+@pytest.mark.parametrize(("row", "message"), [("(1, 5, '')", "duplicate key"), ("(NULL, 5, '')", "null value")])
+def test_a_key_that_does_not_hold_fails_the_sink_until_it_does(db, server, row, message):
+    create(db, target := Postgres(server, "k"), "CREATE MATERIALIZED VIEW v AS SELECT k, v FROM t WHERE v <> 20;")
+    db.run(f"INSERT INTO t VALUES {row}")
+    with pytest.raises(ivmc.Error, match=message):
+        ivmc.refresh(db.con)
+    db.run("DELETE FROM t WHERE v = 5")
+    ivmc.refresh(db.con)
+    assert_delivered(db.con, target)
+
+
+@pytest.mark.parametrize("key", ["", "k"])
+def test_rows_that_someone_has_deleted_are_noticed(db, server, key):
+    create(db, target := Postgres(server, key))
+    target.run("DELETE FROM report")
+    [found] = ivmc.verify(db.con, "s")
+    assert (found.state, found.rows_missing) == ("wrong", 2)
+    db.run("UPDATE t SET v = 0 WHERE k = 2")
+    ivmc.refresh(db.con)
+    assert_delivered(db.con, target)
+
+
+@pytest.mark.parametrize("key", ["", ', key = \'"a ""%s"", b"\''])
+def test_names_stay_data(db, server, key):
+    target, table = Postgres(server), '"My %s"."a""; DROP TABLE x"'
+    target.options = target.options.replace("report", table) + key
+    create(db, target, 'CREATE MATERIALIZED VIEW v AS SELECT k AS "a ""%s"", b", sum(v) AS w FROM t GROUP BY k;')
+    db.run("UPDATE t SET v = 1")
+    ivmc.refresh(db.con)
+    assert sorted(target.run(f"SELECT * FROM {table}")) == [(1, 2), (2, 1)] and all(ivmc.verify(db.con))
+
+
+def test_a_server_that_is_down_is_made_up_for(db, server):
+    create(db, target := Postgres(server))
+    db.run("UPDATE t SET v = 1")
+    server.stop("fast")
+    try:
+        with pytest.raises(ivmc.Error, match=r"sink s \(report\).*refused"):
+            ivmc.refresh(db.con)
+        assert ivmc.verify(db.con, "s")[0].state == "failed"
+    finally:
+        server.start()
+    ivmc.refresh(db.con)
+    assert_delivered(db.con, target)
