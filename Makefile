@@ -50,9 +50,9 @@ test-spark: test-sail test-jvm
 
 # Now and then, Spark's client cannot parse an answer from Sail. Only that failure is tried again.
 test-sail: .venv/sail/installed
-	"$(SAIL)/pytest" -n 2 --import-mode=importlib -o pythonpath= -k "not duckdb]" \
+	"$(SAIL)/pytest" -n 2 --import-mode=importlib -o pythonpath= -k "not duckdb] and not [duckdb-" \
 		--reruns 1 --only-rerun "Exception deserializing response" \
-		tests/backends/spark tests/runtime/test_lifecycle.py
+		tests/backends/spark tests/runtime/test_lifecycle.py tests/runtime/test_freeze.py
 
 # Spark itself takes a second for each job, so it runs the tests that are marked for it.
 test-jvm: .venv/jvm/installed

@@ -58,10 +58,12 @@ def create(
     name: str | None = None,
     dialect: str | None = None,
     dry_run: bool = False,
+    discard_frozen: bool = False,
 ) -> list[Created]:
     """Create and fill the views, or bring existing ones in line with their definitions.
 
     A `str` is SQL text and a `Path` is a file or a folder. `name` names a relation or a bare SELECT.
+    An edit that would lose frozen rows, or some of their values, takes `discard_frozen`.
     """
     from ivmc.project.reading import read_definitions
     from ivmc.runtime import reconcile
@@ -70,7 +72,7 @@ def create(
         if capture not in ("auto", {}) and "capture" in backend.lacks:
             raise backend.refusal("capture")
         entries = read_definitions(sql, name, dialect, backend.session.con)
-        results = reconcile.create(backend, entries, CaptureOptions(capture), strict, dry_run)
+        results = reconcile.create(backend, entries, CaptureOptions(capture), strict, dry_run, discard_frozen)
     of_views = (warning for result in results if result.action != "unchanged" for warning in result.warnings)
     for warning in dict.fromkeys(of_views):
         warnings.warn(warning, stacklevel=2)
@@ -149,17 +151,25 @@ def history(con: Engine, *views: str) -> list[PastRefresh]:
         return reporting.history(backend, views)
 
 
-def drop(con: Engine, *views: str, cascade: bool = False, all: bool = False, force: bool = False) -> list[str]:
+def drop(
+    con: Engine,
+    *views: str,
+    cascade: bool = False,
+    all: bool = False,
+    force: bool = False,
+    discard_frozen: bool = False,
+) -> list[str]:
     """Drop the named views, sources and sinks, or with `all`, everything but loaded sources. Return their names.
 
     With `force`, a replica is dropped even if its server cannot be reached, which then keeps the slot.
+    A view that has frozen rows takes `discard_frozen`.
     """
     from ivmc.runtime import reconcile
 
     if bool(views) == all:
         raise Error("either name the views to drop, or ask for all of them")
     with open_backend(con) as backend:
-        return reconcile.drop(backend, views, cascade, force)
+        return reconcile.drop(backend, views, cascade, force, discard_frozen)
 
 
 def load(

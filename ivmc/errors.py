@@ -27,6 +27,17 @@ class SinkError(Error):
         self.results = results
 
 
+class FrozenRowsError(Error):
+    """An operation would lose frozen rows, or some of their values."""
+
+    @classmethod
+    def of(cls, view: str, rows: int, cause: str) -> "FrozenRowsError":
+        return cls(
+            f"{view} would lose values of {rows:,} frozen row{'s' * (rows != 1)}, which nothing can compute again: "
+            f"{cause}. To give those up, use --discard-frozen (discard_frozen=True in Python and in dbt)"
+        )
+
+
 class AbortedError(Error):
     """An operation failed inside the user's transaction, which is now aborted."""
 

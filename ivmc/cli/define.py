@@ -65,6 +65,7 @@ def compile(
 @options.capture
 @click.option("--strict", is_flag=True, help="Refuse a view whose strategy is rescan or recompute.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@click.option("--discard-frozen", is_flag=True, help="Give up the frozen rows and values that an edit cannot keep.")
 @options.dialect
 @options.as_json
 def create(
@@ -73,6 +74,7 @@ def create(
     capture: dict[str, str],
     strict: bool,
     dry_run: bool,
+    discard_frozen: bool,
     dialect: str | None,
     as_json: bool,
 ) -> None:
@@ -85,7 +87,9 @@ def create(
       ivmc create models/ --db shop.duckdb
     """
     with db.open_or_create(dry_run) as con, progress("compiling"):
-        results = ivmc.create(con, paths, capture, strict, dialect=dialect, dry_run=dry_run)
+        results = ivmc.create(
+            con, paths, capture, strict, dialect=dialect, dry_run=dry_run, discard_frozen=discard_frozen
+        )
     sources = dict.fromkeys(source for result in results for source in result.sources)
     views = ((r.view, r.action, r.strategy + (r.reason and f": {r.reason}")) for r in results)
     captures = table(["source", "capture"], ((s.source, s.mode) for s in sources))
@@ -101,8 +105,11 @@ def create(
 @click.option("--all", "every", is_flag=True, help="Drop every view, and every source but those that load fills.")
 @click.option("--cascade", is_flag=True, help="Also drop the views and sinks that read these.")
 @click.option("--force", is_flag=True, help="Drop a replica even if its server is gone, and leave its slot there.")
+@click.option("--discard-frozen", is_flag=True, help="Drop views even if they have frozen rows.")
 @options.as_json
-def drop(db: Database, views: tuple[str, ...], every: bool, cascade: bool, force: bool, as_json: bool) -> None:
+def drop(
+    db: Database, views: tuple[str, ...], every: bool, cascade: bool, force: bool, discard_frozen: bool, as_json: bool
+) -> None:
     """Drop views, with their consumers, and the state and capture that only they need. Drop sources, with their rows.
 
     Dropping a sink leaves its data where it is.
@@ -114,5 +121,5 @@ def drop(db: Database, views: tuple[str, ...], every: bool, cascade: bool, force
     if bool(views) == every:
         raise click.UsageError("either name the views to drop, or give --all")
     with db.open() as con:
-        names = ivmc.drop(con, *views, cascade=cascade, all=every, force=force)
+        names = ivmc.drop(con, *views, cascade=cascade, all=every, force=force, discard_frozen=discard_frozen)
     report(names, as_json, "\n".join(f"dropped {one_line(name)}" for name in names))

@@ -37,8 +37,11 @@ class IvmcCredentials(DuckDBCredentials):
 @dataclass
 class IvmcConfig(DuckDBConfig):
     capture: str | dict[str, str] | None = None
+    discard_frozen: bool | None = None
+    freeze: str | None = None
     lag: str | float | None = None
     refresh: str | None = None
+    sink: dict[str, Any] | list[dict[str, Any]] | None = None
 
 
 class IvmcAdapter(DuckDBAdapter):
@@ -81,22 +84,24 @@ class IvmcAdapter(DuckDBAdapter):
     # For the macros
 
     @available
-    def ivmc_maintain(self, relation: BaseRelation, sql: str, model: Node, graph: Any, is_full: bool) -> Done:
+    def ivmc_maintain(
+        self, relation: BaseRelation, sql: str, model: Node, graph: Any, is_full: bool, is_empty: bool
+    ) -> Done:
         with self._in_turn(relation.database) as (run, session):
             self._graph = self._graph or Graph(graph)
-            done = run.maintain(session, model, sql, self._graph, is_full)
+            done = run.maintain(session, model, sql, self._graph, is_full, bool(is_empty))
         self.cache_dropped(relation)  # it may have been a table
         for warning in done.warnings:
             logger.warning(printable(warning))
         return done
 
     @available
-    def ivmc_prune(self, graph: Any, dry_run: bool) -> list[str]:
+    def ivmc_prune(self, graph: Any, dry_run: bool, discard_frozen: bool) -> list[str]:
         project, default = Graph(graph), self.config.credentials.database
         dropped = []
         for database in sorted({fold(default), *(path[0] for path in project.views)}):
             with self._in_turn(database) as (run, session):
-                dropped += run.prune(session, project, dry_run)
+                dropped += run.prune(session, project, dry_run, discard_frozen is True)
         return dropped
 
     @available
@@ -120,6 +125,8 @@ class IvmcAdapter(DuckDBAdapter):
             table = folded(model.database, model.schema, model.alias)
             is_full = model.config.full_refresh or getattr(self.config.args, "FULL_REFRESH", False)
             is_replaced = is_full or model.config.materialized not in UPDATED_IN_PLACE
+            if config.get("discard_frozen", model.config.meta.get("discard_frozen")) is True:
+                self._run_in(model.database).discarding.add(table)
             if self._run_in(model.database).needs_diff(table, is_replaced):
                 with self._in_turn(model.database) as (run, session):
                     run.move_to_diff(session, table)

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
 from ivmc.backends.duckdb.backend import DatabaseBackend
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.dbt.graph import Graph, Node, Path, ProjectCapture, folded, option
+from ivmc.dbt.sinks import sinks_of
 from ivmc.dbt.writes import Quiet
-from ivmc.errors import one_line
+from ivmc.errors import SinkError, one_line
 from ivmc.project.capture import CaptureOptions
 from ivmc.project.options import checked_option
 from ivmc.project.viewfile import Entry
 from ivmc.runtime.backend import Backend, Transaction
-from ivmc.runtime.reconcile import NOTHING_CREATED, Created, create, deploy
+from ivmc.runtime.reconcile import NOTHING_CREATED, Created, create, deploy, refuse_dropping_frozen
 from ivmc.runtime.records import RefreshMode, path_of, source_keys
 from ivmc.runtime.refresh import refresh
 from ivmc.runtime.selection import Request, seconds_until_due, within_lag
+from ivmc.runtime.sink_records import remove_sink
 from ivmc.runtime.verdict import OWNER
 from ivmc.sql.quoting import digest, qualified
 from ivmc.sql.session import Session
 
 _SETUP = "setup"  # an option that no view file can state
+_SINKS = "sinks"  # another such option: the names of the sinks that the config had, as JSON
 _PROMISES = ("append", "version")  # the capture modes that rely on a promise about a table's writes
 
 
@@ -59,6 +64,7 @@ class Run:
         # These two are not kept up to date. A model runs once, so its own entry is still true when it does.
         self.views = {folded(session.database, *path_of(view)) for view in catalog.views.values()}
         tables = (capture for capture in catalog.sources.values() if capture["mode"] in ("trigger", *_PROMISES))
+        self.discarding: set[Path] = set()  # the models of other kinds that have the config `discard_frozen`
         self._modes = {folded(*session.full_path(one["source"]["path"])): one["mode"] for one in tables}
 
     def notice(self, quiet: Quiet) -> None:
@@ -69,26 +75,36 @@ class Run:
         self._catalog = self._catalog or _read_catalog(session)
         return self._catalog
 
-    def maintain(self, session: Session, model: Node, sql: str, graph: Graph, is_full: bool) -> Done:
-        """Create the model's view, or bring it in line with its definition, or refresh it. No other view is touched."""
-        entry, catalog = self._entry(model, sql), self._definitions(session)
+    def maintain(self, session: Session, model: Node, sql: str, graph: Graph, is_full: bool, is_empty: bool) -> Done:
+        """Create the model's view, or bring it in line with its definition, or refresh it. No other view is touched.
+
+        Under `--empty`, nothing is frozen or written to a sink, since that would be for good.
+        """
+        sinks, catalog = sinks_of(model), self._definitions(session)
+        entry = self._entry(model, sql, sinks)
+        if is_empty and (sinks or option(model, "freeze")):
+            if catalog.key_for(entry.path) in catalog.views:
+                return Done("skipped", "--empty leaves a view with frozen rows or a sink as it is")
+            sinks, entry = [], replace(entry, options=tuple(o for o in entry.options if o[0] not in ("freeze", _SINKS)))
         takes_settings = is_full or bool(model["config"].get("pre-hook"))  # a hook is rendered anew at each run
         promised = [key for key, capture in catalog.sources.items() if capture["mode"] in _PROMISES]
         options = ProjectCapture(graph, model, promised)
         options.database = session.database
         warnings: tuple[str, ...] = ()
         has_new_settings = takes_settings and _has_other_settings(session, catalog, entry)
-        if is_full or has_new_settings or not _is_as_defined(catalog, entry, options):
+        if is_full or has_new_settings or not _is_as_defined(catalog, entry, options) or _lacks(catalog, sinks):
             backend = DatabaseBackend(session)
-            work = partial(_create, backend, entry, options, has_new_settings)
+            work = partial(_create, backend, [entry, *sinks], options, has_new_settings, _discards_frozen(model))
             self._catalog = None
             created = backend.transact(work, outcome=NOTHING_CREATED)
             catalog, warnings = self._definitions(session), _warnings(created)
             if created.action != "unchanged":
+                _deliver(backend, catalog, catalog.key_for(entry.path))
                 built = catalog.states[catalog.key_for(entry.path)]["last"]
                 return Done("full", built["reason"], built["rows_added"], built["rows_removed"], warnings)
         key = catalog.key_for(entry.path)
         if not is_full and (wait := seconds_until_due(catalog, key)):
+            _deliver(DatabaseBackend(session), catalog, key)
             return Done("skipped", within_lag(wait)["reason"], warnings=warnings)
         request = Request([qualified(entry.path)], "full" if is_full else "auto", is_alone=True)
         saved: list[Transaction] = []
@@ -98,12 +114,13 @@ class Run:
         self._quiet.captured.update(source_keys(self._catalog.views[key]))  # a repair may have changed those
         return Done(result.mode, result.reason, result.rows_added, result.rows_removed, warnings)
 
-    def _entry(self, model: Node, sql: str) -> Entry:
-        given = ((name, option(model, name)) for name in ("lag", "refresh"))
+    def _entry(self, model: Node, sql: str, sinks: Sequence[Entry]) -> Entry:
+        given = ((name, option(model, name)) for name in ("freeze", "lag", "refresh"))
         options = {name: checked_option(name, str(value)) for name, value in given if value is not None}
         # These decide the settings that the query runs under, so an edit of them is an edit of the view.
         setup = [self._settings, model["config"].get("sql_header"), model["config"].get("pre-hook")]
         options |= {OWNER: self._owner, _SETUP: digest(setup) if any(setup) else ""}
+        options |= {_SINKS: json.dumps([sink.path for sink in sinks])} if sinks else {}
         kept = tuple(sorted((name, value) for name, value in options.items() if value))
         path, origin, query = (model["schema"], model["alias"]), f"{model['name']}, as compiled", sql.strip()
         return Entry("materialized", path, query, origin, 1, query, 1, options=kept, replaces=True)
@@ -125,7 +142,7 @@ class Run:
             catalog = cast(DatabaseCatalog, transaction.catalog)
             key = catalog.find(qualified(view[1:]))
             had_the_name = catalog.is_exposed(catalog.views[key])
-            transaction.drop([key])
+            _drop(transaction, [key], view in self.discarding)
             return had_the_name
 
         self._catalog = None
@@ -133,19 +150,40 @@ class Run:
         self.views.discard(view)
         return had_the_name
 
-    def prune(self, session: Session, graph: Graph, dry_run: bool) -> list[str]:
+    def prune(self, session: Session, graph: Graph, dry_run: bool, discard_frozen: bool) -> list[str]:
         """Drop the views whose models are gone, and return their names."""
 
         def work(transaction: Transaction) -> list[str]:
             catalog = cast(DatabaseCatalog, transaction.catalog)
             own = (view for view in catalog.views.values() if view["definition"]["options"].get(OWNER) == self._owner)
             orphans = [view for view in own if folded(session.database, *path_of(view)) not in graph.built]
-            if orphans and not dry_run:
-                transaction.drop([view["key"] for view in orphans])
+            if orphans:
+                _drop(transaction, [view["key"] for view in orphans], discard_frozen)
             return [view["label"] for view in orphans]
 
         self._catalog = None
-        return DatabaseBackend(session).transact(work)
+        return DatabaseBackend(session).transact(work, commit=not dry_run)
+
+
+def _drop(transaction: Transaction, views: Sequence[str], discards_frozen: bool) -> None:
+    if not discards_frozen:
+        refuse_dropping_frozen(transaction.catalog, views)
+    transaction.drop(views)
+
+
+def _discards_frozen(model: Node) -> bool:
+    return option(model, "discard_frozen") is True
+
+
+def _deliver(backend: Backend, catalog: DatabaseCatalog, view: str) -> None:
+    keys = [key for key, sink in catalog.sinks.items() if sink["view"] == view]
+    if keys and (failures := backend.sinks().deliver(keys, Request())):
+        raise SinkError(failures.values(), [])
+
+
+def _lacks(catalog: DatabaseCatalog, sinks: Sequence[Entry]) -> bool:
+    stored = (catalog.find_sink(qualified(entry.path)) for entry in sinks)
+    return any(not sink or sink["options"] != dict(entry.options) for sink, entry in zip(stored, sinks, strict=True))
 
 
 def _read_catalog(session: Session) -> DatabaseCatalog:
@@ -170,10 +208,18 @@ def _has_other_settings(session: Session, catalog: DatabaseCatalog, entry: Entry
 
 
 def _create(
-    backend: Backend, entry: Entry, options: CaptureOptions, takes_settings: bool, transaction: Transaction
+    backend: Backend,
+    entries: Sequence[Entry],
+    options: CaptureOptions,
+    takes_settings: bool,
+    discards_frozen: bool,
+    transaction: Transaction,
 ) -> Created:
-    """Create a model's view, in the place of any table or plain view that the model was before."""
-    catalog = cast(DatabaseCatalog, transaction.catalog)
+    """Create a model's view, in the place of any table or plain view that the model was before.
+
+    The first entry is the view's, and the others are its sinks. Those that its config no longer has are dropped.
+    """
+    entry, catalog = entries[0], cast(DatabaseCatalog, transaction.catalog)
     session, name = catalog.session, catalog.objects.name(entry.path)
     view = catalog.views.get(catalog.key_for(entry.path))
     if catalog.objects.exists(name) and not (view and catalog.is_exposed(view)):
@@ -182,8 +228,11 @@ def _create(
         catalog.reload_objects()
     if view and takes_settings:
         view["definition"]["settings"] = session.settings_to_keep()
-    [created] = deploy(backend, transaction, [entry], options, is_alone=True)
-    return created
+    for path in json.loads(view["definition"]["options"].get(_SINKS, "[]")) if view else ():
+        sink = catalog.find_sink(qualified(path))
+        if sink and view and sink["view"] == view["key"] and all(tuple(path) != one.path for one in entries):
+            remove_sink(transaction, sink["key"])
+    return deploy(backend, transaction, entries, options, is_alone=True, discards_frozen=discards_frozen)[0]
 
 
 def _warnings(created: Created) -> tuple[str, ...]:

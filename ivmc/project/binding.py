@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 
 from ivmc.compiler.ir import graph, types
 from ivmc.compiler.ir.definition import Definition
+from ivmc.compiler.ir.freeze import changes_in_place
 from ivmc.compiler.ir.nodes import Node, Scan
 from ivmc.compiler.ir.scalars import Column
 from ivmc.compiler.ir.sources import Field, Input, SourceSpec, make_source, merged_inputs
+from ivmc.compiler.plan.open_range import describe_reach
 from ivmc.compiler.plan.view import LogicalPlan, plain_query
 from ivmc.compiler.rewrite.passes import lowered
-from ivmc.errors import NondeterministicError, NoRuleError, brief
+from ivmc.errors import Error, NondeterministicError, NoRuleError, brief
+from ivmc.project.frozen_rows import ViewFreeze
 from ivmc.project.locations import Locations, noting_lost_directory
 from ivmc.sources.lakes import scans
 from ivmc.sources.lakes.tables import CATALOG_SCAN
 from ivmc.sql.binding.binder import Binder
 from ivmc.sql.binding.expressions import Expressions
+from ivmc.sql.binding.file_ages import track_file_ages
 from ivmc.sql.binding.file_names import show_file_names
 from ivmc.sql.binding.file_reads import file_reads
 from ivmc.sql.binding.file_scans import separate_file_scans
+from ivmc.sql.binding.freeze import bind_freeze
 from ivmc.sql.binding.names import Relations, search_path_of
 from ivmc.sql.binding.query import check_types, import_query, view_columns
 from ivmc.sql.binding.reader_casts import casts_in_readers
@@ -56,6 +61,7 @@ class BoundView:
     refusal: NoRuleError | None  # the reason why there is no plan
     passes: list[tuple[str, Node]]  # the plan as it was bound, and after each rewrite
     stored: tuple[Column, ...]  # the view's columns, followed by its hidden sort keys
+    freeze: ViewFreeze | None
 
     @property
     def path(self) -> tuple[str, str]:
@@ -84,6 +90,9 @@ def bind(
     settings, query = definition["settings"], definition["query"]
     with session.view_settings(definition), session.settings(RELIED_ON):
         found = references(binder, Relations(session), query, search_path_of(search_path(definition)))
+        if predicate := definition["options"].get("freeze"):
+            used = references(binder, Relations(session), f"SELECT {predicate}", ()).definitions
+            found.definitions |= {kind: found.definitions.get(kind, {}) | named for kind, named in used.items()}
     outside = scans.outside_of(session, found, definition["directory"], is_script)
     binder.may_use_cursor = not found.lake_scans
     with noting_lost_directory(definition), session.view_settings(definition), scans.binding(session, outside) as lakes:
@@ -97,9 +106,15 @@ def bind(
             plan = None
             passes: list[tuple[str, Node]] = []
             refusal = found.unstable or (NoRuleError(fallback) if fallback else None)
+            freeze = _freeze(binder, definition, columns, is_script)
             try:
                 if not refusal:
                     plan, passes = _lower(expressions, resolver, definition, columns, found)
+                    if freeze:
+                        _refuse_changing_columns(freeze, passes[0][1])
+                        own = freeze.on(plan.root.columns)
+                        passes.append(("track_file_ages", track_file_ages(plan.root, key, own, binder, settings)))
+                        plan = replace(plan, root=passes[-1][1])
                     plan_sql = printed(plan, Live(), Writer(Names()))
             except NoRuleError as error:
                 plan, refusal = None, error
@@ -121,12 +136,49 @@ def bind(
     scanned = [_fields(node.fields) for node in graph.nodes(plan.root) if isinstance(node, Scan)] if plan else []
     registrations = [registration(session, name) for name in sorted(found.functions)]
     logic = plan_sql if plan else (query, found.definitions)
-    fingerprint = digest([logic, columns, settings, scanned, registrations], 32)
+    frozen = [freeze.range, freeze.boundary_query] if freeze else []
+    fingerprint = digest([logic, columns, settings, scanned, registrations, *frozen], 32)
+    if freeze and plan:
+        freeze = freeze._replace(reach=describe_reach(plan.root, freeze.on(plan.root.columns)))
     stored = plan.root.columns if plan else tuple(plain_columns)
     rerun = with_names or anchored
     return BoundView(
-        key, definition, columns, rerun, paths, locations, found, outside, fingerprint, plan, refusal, passes, stored
+        key,
+        definition,
+        columns,
+        rerun,
+        paths,
+        locations,
+        found,
+        outside,
+        fingerprint,
+        plan,
+        refusal,
+        passes,
+        stored,
+        freeze,
     )
+
+
+def _freeze(
+    binder: Binder, definition: Definition, columns: list[tuple[str, str]], is_script: bool
+) -> ViewFreeze | None:
+    if not (predicate := definition["options"].get("freeze")):
+        return None
+    if is_script:
+        raise Error("a script cannot keep frozen rows; use `ivmc create` and `ivmc refresh`")
+    named = tuple(Column(name, type_) for name, type_ in columns)
+    reach = "the view's query is filtered by the open range, which its engine pushes down where it can"
+    return ViewFreeze(bind_freeze(binder, predicate, named), named, reach)
+
+
+def _refuse_changing_columns(view: ViewFreeze, bound: Node) -> None:
+    for column, computed in zip(view.columns, bound.columns, strict=False):
+        if column in view.freeze.columns and changes_in_place(bound, computed):
+            raise Error(
+                f"freeze reads {column.name}, which is an aggregate, a window or a reading of the clock, so a frozen "
+                "row could thaw when that changes. Freeze by a column that the view groups by"
+            )
 
 
 def lake_source(scan: scans.Scan) -> SourceSpec:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
-from ivmc.errors import Error, suggest
+import duckdb
+
+from ivmc.errors import Error, brief, suggest
 from ivmc.sql.quoting import fold
 
 SourceMode = Literal["loaded", "postgres", "iceberg"]
@@ -45,8 +47,14 @@ def checked_option(name: str, value: str) -> str:
             return f"{seconds(value):f}".rstrip("0").rstrip(".") if seconds(value) else ""
         except ValueError as error:
             raise Error(f"the lag {error}") from error
+    if name == "freeze":
+        try:
+            duckdb.SQLExpression(value)
+        except duckdb.Error as error:
+            raise Error(f"freeze is one condition, such as 'day < current_date - 7': {brief(error)}") from error
+        return value.strip()
     if name != "refresh":
-        raise Error(f"a view has no option {name}{suggest(name, ['lag', 'refresh'])}")
+        raise Error(f"a view has no option {name}{suggest(name, ['freeze', 'lag', 'refresh'])}")
     if value.lower() not in _REFRESH:
         raise Error(f"refresh is 'auto' or 'full', not {value!r}")
     return _REFRESH[value.lower()]

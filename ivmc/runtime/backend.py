@@ -52,6 +52,10 @@ class Maintenance(ABC):
     def check(self) -> None:
         """Raise `CannotStepError` if the view's state cannot be trusted."""
 
+    def purged_rows(self) -> int:
+        """Count the changed rows that have only left the frozen range. Call this only if all changes are known."""
+        return 0
+
     @abstractmethod
     def step(self, deadline: float) -> bool:
         """Apply the changes, or raise `CannotStepError`. Return false if they all cancelled."""
@@ -69,7 +73,7 @@ class Maintenance(ABC):
 
     @abstractmethod
     def finish(self) -> Outcome:
-        """Record that the view has read its sources up to their present positions."""
+        """Record that the view has read its sources up to their present positions, and move its boundary."""
 
 
 class Deployment(ABC):
@@ -180,8 +184,11 @@ class Transaction(ABC):
     # Defining
 
     @abstractmethod
-    def deployment(self, options: CaptureOptions, strict: bool, is_alone: bool) -> Deployment:
-        """Start to compile views. If `is_alone`, the stored views that read them wait for their own next refresh."""
+    def deployment(self, options: CaptureOptions, strict: bool, is_alone: bool, discards_frozen: bool) -> Deployment:
+        """Start to compile views. If `is_alone`, the stored views that read them wait for their own next refresh.
+
+        Unless it `discards_frozen`, binding refuses a definition that cannot hold a view's frozen rows.
+        """
 
     @abstractmethod
     def drop(self, views: Sequence[str], sources: Sequence[str] = (), force: bool = False) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ivmc.runtime.backend import Backend, Transaction
+from ivmc.runtime.frozen import describe_freeze
 from ivmc.runtime.plans import Pass, Plan, SourceSpace, origin_of
 from ivmc.runtime.records import View, source_keys
 from ivmc.runtime.reports import Draft
@@ -48,6 +49,7 @@ def _stored_plan(transaction: Transaction, view: View) -> Plan:
         bytes={name: space.bytes for name, space in tables.items()},
         sources=tuple(SourceSpace(label, one.mode, *one.space) for label, one in sources if one and one.has_snapshot),
         parked=catalog.states[key]["parked"],
+        freeze=describe_freeze(view, catalog.states[key]),
         verdict=verdict(view, catalog.states[key], steps[-1] if steps else None, operators, advice),
     )
 
@@ -59,7 +61,7 @@ def plans_of(backend: Backend, entries: Sequence[Entry], passes: bool) -> list[P
     from ivmc.sql.printing.expressions import expression_printer
 
     def work(transaction: Transaction) -> list[Plan]:
-        deployment = transaction.deployment(CaptureOptions("auto"), strict=False, is_alone=True)
+        deployment = transaction.deployment(CaptureOptions("auto"), strict=False, is_alone=True, discards_frozen=True)
         replacing = [
             replace(one, replaces=True, optional=False) if one.kind == "materialized" else one
             for one in entries
@@ -81,4 +83,5 @@ def _plan(draft: Draft, views: Mapping[str, View]) -> Plan:
     view = draft.view
     sources = (one["source"]["label"] for one in view["inputs"] if one["source"]["key"] not in views)
     reads = dict.fromkeys([*sources, *(views[key]["label"] for key in view["parents"] if key in views)])
-    return Plan(view["label"], view["strategy"], view["reason"], tuple(reads), draft.operators, {})
+    plan = Plan(view["label"], view["strategy"], view["reason"], tuple(reads), draft.operators, {})
+    return replace(plan, freeze=describe_freeze(view, None))

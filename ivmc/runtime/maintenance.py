@@ -27,7 +27,7 @@ def maintain(transaction: Transaction, key: str, mode: str, clock: Callable[[], 
         load = _workload(work, inputs)
         try:
             work.check()
-            load = _with_changes(load, inputs)
+            load = _with_changes(load, inputs, work)
             decision = policy.decide(view, state, load, mode, clock())
             if repair and decision.action == "recompute" and not view["parents"]:
                 decision = Decision("skip", "")
@@ -62,12 +62,15 @@ def _workload(work: Maintenance, inputs: Sequence[Reading]) -> Workload:
     )
 
 
-def _with_changes(load: Workload, inputs: Sequence[Reading]) -> Workload:
+def _with_changes(load: Workload, inputs: Sequence[Reading], work: Maintenance) -> Workload:
     changes = [(source, source.changes(position)) for source, position in inputs]
     if any(found.rows is None for _, found in changes):
         raise UnknownChangesError("the changes to its sources were not captured")
     rows = sum(found.rows or 0 for source, found in changes if source.is_data)
-    return load._replace(has_changes=any(found.parts for _, found in changes), changed_rows=rows)
+    purged = work.purged_rows()
+    is_only_purge = purged > 0 and purged == rows
+    has_changes = any(found.parts for source, found in changes if not (source.is_data and is_only_purge))
+    return load._replace(has_changes=has_changes, changed_rows=rows - purged)
 
 
 def _replace_rows(work: Maintenance, action: Action) -> float | None:

@@ -52,6 +52,7 @@ class Plan:
     parked: str = ""  # why it is recomputed until steps are tried again
     passes: tuple[Pass, ...] = field(default=(), repr=False)  # empty unless they were asked for
     verdict: str = ""  # what a refresh costs and what would help, in plain words; empty unless the view exists
+    freeze: str = ""  # which rows are frozen, and how far the open range is pushed down
 
     def __str__(self) -> str:
         if not self.operators:
@@ -59,6 +60,7 @@ class Plan:
         head = f"{self.view}: {self.strategy}" + (f", because {self.reason}" if self.reason else "")
         lines = [*textwrap.wrap(self.verdict, _WIDTH), *[""] * bool(self.verdict)]
         lines.append(head + (self.parked and f"; parked, because {self.parked}"))
+        lines += textwrap.wrap(self.freeze, _WIDTH)
         lines += self._tree(len(self.operators) - 1, "", "", set())
         lines += (f"{s.mode} capture of {s.source} keeps {_in_words(s.rows, s.bytes)}" for s in self.sources)
         for before, one in zip((None, *self.passes), self.passes, strict=False):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from ivmc.errors import Error, SinkError
+from ivmc.errors import Error, FrozenRowsError, SinkError
 from ivmc.runtime.backend import Backend, Transaction
+from ivmc.runtime.catalog import Catalog
 from ivmc.runtime.plans import origin_of
+from ivmc.runtime.records import frozen_rows
 from ivmc.runtime.reports import Action, Captured, Draft
 from ivmc.runtime.selection import Request
 from ivmc.runtime.sink_records import checked_sinks, destination, remove_sink, store_sink
@@ -34,10 +36,15 @@ class Created:
 
 
 def create(
-    backend: Backend, entries: Sequence[Entry], options: CaptureOptions, strict: bool, dry_run: bool
+    backend: Backend,
+    entries: Sequence[Entry],
+    options: CaptureOptions,
+    strict: bool,
+    dry_run: bool,
+    discards_frozen: bool = False,
 ) -> list[Created]:
     def work(transaction: Transaction) -> tuple[list[Created], list[str]]:
-        results = deploy(backend, transaction, entries, options, strict, dry_run)
+        results = deploy(backend, transaction, entries, options, strict, dry_run, discards_frozen=discards_frozen)
         labels, catalog = {result.view for result in results}, transaction.catalog
         sinks = catalog.sinks.items()
         return results, [key for key, one in sinks if labels & {one["label"], catalog.views[one["view"]]["label"]}]
@@ -57,10 +64,11 @@ def deploy(
     strict: bool = False,
     dry_run: bool = False,
     is_alone: bool = False,
+    discards_frozen: bool = False,
 ) -> list[Created]:
     """Create or replace views in an open transaction. Report on the given definitions, and on views they change."""
     before = set(transaction.catalog.views)
-    deployment = transaction.deployment(options, strict, is_alone)
+    deployment = transaction.deployment(options, strict, is_alone, discards_frozen)
     of_sinks = [entry for entry in entries if entry.kind == "sink"]
     has_sinks = bool(of_sinks or transaction.catalog.sinks)
     with deployment.binding([entry for entry in entries if entry.kind != "sink"], is_trial=dry_run):
@@ -103,7 +111,7 @@ def _why_not_incremental(draft: Draft) -> str:
     return draft.view["reason"] or next(rescans, "")
 
 
-def drop(backend: Backend, names: Sequence[str], cascade: bool, force: bool) -> list[str]:
+def drop(backend: Backend, names: Sequence[str], cascade: bool, force: bool, discards_frozen: bool) -> list[str]:
     """Drop the named views, sources and sinks. Without names, drop all but the sources whose rows exist only here."""
 
     def work(transaction: Transaction) -> list[str]:
@@ -121,6 +129,8 @@ def drop(backend: Backend, names: Sequence[str], cascade: bool, force: bool) -> 
             raise Error(
                 f"other views{' or sinks' * bool(sinks)} read what you would drop: {', '.join(others)}. {advice}"
             )
+        if not discards_frozen:
+            refuse_dropping_frozen(catalog, labels)
         dropped = [*labels.values(), *(catalog.declared[key]["label"] for key in sources)]
         for sink in sinks:
             remove_sink(transaction, sink["key"])
@@ -128,3 +138,9 @@ def drop(backend: Backend, names: Sequence[str], cascade: bool, force: bool) -> 
         return [*dropped, *(sink["label"] for sink in sinks)]
 
     return backend.transact(work)
+
+
+def refuse_dropping_frozen(catalog: Catalog, views: Iterable[str]) -> None:
+    for key in views:
+        if rows := frozen_rows(catalog.states[key]):
+            raise FrozenRowsError.of(catalog.views[key]["label"], rows, "they would be dropped with the view")

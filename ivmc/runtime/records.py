@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 if TYPE_CHECKING:
+    from ivmc.compiler.ir.boundary import Frozen
     from ivmc.compiler.ir.definition import Definition
     from ivmc.compiler.ir.nodes import Strategy
     from ivmc.compiler.ir.sources import Input
@@ -27,6 +28,7 @@ class View(TypedDict):
     strategy: Strategy
     reason: str  # why the strategy is `recompute`
     is_repeatable: bool  # whether its query gives the same rows each time
+    open_range: NotRequired[str]  # of a view with `freeze`: how far that is pushed down, in words
 
 
 class DeclaredSource(TypedDict):
@@ -87,6 +89,7 @@ class State(TypedDict):
     parked: str  # why the view has dropped its state and is recomputed; empty if it has not
     costs: Costs
     changed_at: NotRequired[float]  # when its rows last changed, if that was not in the latest refresh
+    frozen: NotRequired[Frozen]  # present if the view has the option `freeze`
 
 
 def source_keys(view: View) -> list[str]:
@@ -95,6 +98,10 @@ def source_keys(view: View) -> list[str]:
 
 def changed_at(state: State) -> float:
     return state.get("changed_at", state["last"]["at"])
+
+
+def frozen_rows(state: State) -> int:
+    return state["frozen"]["rows"] if "frozen" in state else 0
 
 
 def path_of(view: View) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from ivmc.errors import AbortedError, BusyError, Error
 from ivmc.runtime.backend import Backend, Transaction
+from ivmc.runtime.frozen import how_many_are_frozen
 from ivmc.runtime.records import DeclaredSink, DeclaredSource, View
 from ivmc.runtime.refresh import logger, refresh
 from ivmc.runtime.selection import Request
@@ -138,7 +139,7 @@ def _has_work(backend: Backend, key: str) -> bool:
 def _compare(transaction: Transaction, key: str) -> Verified:
     view, found = transaction.catalog.views[key], transaction.compare(key)
     if not found.differences and not found.problem:
-        return Verified(view["label"], True, "ok")
+        return Verified(view["label"], True, "ok", how_many_are_frozen(transaction.catalog.states[key]))
     columns = tuple(name for name, _ in view["columns"]) if found.differences else ()
     counts = found.rows_missing, found.rows_extra
     return Verified(view["label"], False, "wrong", found.problem, *counts, columns, found.differences)

@@ -368,6 +368,15 @@ class Session:
             except duckdb.Error:
                 self._unrestored.update(before)  # the outermost block comes last, and has the user's values
 
+    @contextmanager
+    def variables(self, values: Mapping[str, str]) -> Iterator[None]:
+        try:
+            for name, value in values.items():
+                self.run_once(f"SET VARIABLE {identifier(name)} = {literal(value)}")
+            yield
+        finally:
+            self.forget_variables(values)
+
     def forget_variables(self, names: Iterable[str]) -> None:
         for name in names:
             self.undo(f"RESET VARIABLE {identifier(name)}")

@@ -110,7 +110,9 @@ class Capturing:
         logs, key = self.logs, capture.key
         readers = self._catalog.stepping_readers(key)
         if self._mode == "full" and not all(reader in self.rebuilt for reader in readers):
-            logs.resume(key, [reader for reader in readers if reader not in self._views or reader in self.rebuilt])
+            # A frozen view needs its changes even so, to notice a purge that has overtaken its open rows.
+            continuing = {*self.rebuilt, *(reader for reader in readers if "frozen" in self._catalog.states[reader])}
+            logs.resume(key, [reader for reader in readers if reader not in self._views or reader in continuing])
             return
         is_auto = self._mode == "auto" and not any(reader in self.rebuilt for reader in readers)
         queries, least, negligible = self._queries_of(key), capture.least_seconds(), negligible_seconds(logs.size(key))

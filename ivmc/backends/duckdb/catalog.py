@@ -18,12 +18,13 @@ from ivmc.backends.duckdb.records import (
     StoredState,
     StoredView,
     Subscription,
+    frozen_table,
     managed_rows,
     new_source_state,
     rows_table,
 )
 from ivmc.runtime.catalog import Catalog, parents_first
-from ivmc.runtime.records import path_of, source_keys
+from ivmc.runtime.records import frozen_rows, path_of, source_keys
 from ivmc.sources.lakes.tables import CATALOG_SCAN
 from ivmc.sql.catalog import Name, Objects, has_schema
 from ivmc.sql.names import label, stem
@@ -98,7 +99,10 @@ class DatabaseCatalog(Catalog):
         return [key for key, view in self.views.items() if source in view["declared"]]
 
     def _locate(self, view: StoredView) -> bool:
-        """Follow a view that was renamed in plain SQL. Return false if it was dropped along with its schema."""
+        """Follow a view that was renamed in plain SQL. Return false if it was dropped along with its schema.
+
+        A view that has frozen rows outlives its schema.
+        """
         if self.is_exposed(view):
             return True
         if path := self._view_over(rows_table(view)):
@@ -106,7 +110,7 @@ class DatabaseCatalog(Catalog):
             view["label"] = view["output"]["source"]["label"] = label(path)
             self._is_redefined = True
             return True
-        return has_schema(self.session, path_of(view)[:1])
+        return bool(frozen_rows(self.states[view["key"]])) or has_schema(self.session, path_of(view)[:1])
 
     def is_exposed(self, view: StoredView) -> bool:
         """Tell whether a view's name still means the plain view over its rows, which a user can drop or replace."""
@@ -245,6 +249,8 @@ class DatabaseCatalog(Catalog):
     def _drop_tables_of(self, view: StoredView) -> None:
         self.drop_state(view)
         self._drop_table(rows_table(view))
+        if "open_range" in view:
+            self._drop_table(frozen_table(view["key"]))
         self._entries.forget(view["key"])
 
     def _forget(self, key: str) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.drift import require_its_own_files
-from ivmc.backends.duckdb.records import for_its_query, named_query
+from ivmc.backends.duckdb.freezer import at_boundary
+from ivmc.backends.duckdb.records import for_its_query, named_query, whole_view
 from ivmc.errors import Error
 from ivmc.runtime.records import path_of
 from ivmc.runtime.reports import Comparison
-from ivmc.sql.built_ins import as_written
 from ivmc.sql.differences import columns_of, differences
 from ivmc.sql.quoting import qualified
 
@@ -23,13 +23,14 @@ def compare(catalog: DatabaseCatalog, key: str) -> Comparison:
         raise Error("it was dropped or replaced outside ivmc; run `ivmc create` on its definition again")
     require_its_own_files(view)
     stored = qualified(session.full_path(path_of(view)))
-    with for_its_query(session, view), session.surviving_errors():
+    frozen = catalog.states[key].get("frozen")
+    with for_its_query(session, view), session.surviving_errors(), at_boundary(catalog, frozen):
         have, want = columns_of(session, stored), columns_of(session, f"({named_query(view, code)})")
         if _spelled(have) != _spelled(want):
             return Comparison(problem=f"its columns are ({_spelled(have)}), and its query's ({_spelled(want)})")
 
         def against(query: str) -> Comparison:
-            return Comparison(*differences(session, stored, f"({as_written(query)})", list(have.values())))
+            return Comparison(*differences(session, stored, f"({whole_view(view, code, query)})", list(have.values())))
 
         found = against(code["query"])
         if found.differences and code["lowered_query"]:

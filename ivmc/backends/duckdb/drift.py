@@ -13,12 +13,14 @@ from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.executor import Executor
 from ivmc.backends.duckdb.failures import StatementError
 from ivmc.backends.duckdb.namespace import Namespace
-from ivmc.backends.duckdb.records import StoredView, for_its_query, named_query, rows_table
+from ivmc.backends.duckdb.records import StoredView, for_its_query, frozen_table, named_query, rows_table
+from ivmc.compiler.ir.definition import all_sql
 from ivmc.errors import Error
 from ivmc.runtime.failures import ViewsError
 from ivmc.runtime.records import path_of, source_keys
 from ivmc.sources.lake_folders import LakeFilesError, refuse_lake_files
 from ivmc.sources.listing import list_files
+from ivmc.sql.catalog import has_schema
 from ivmc.sql.registrations import is_registered_anew
 from ivmc.sql.session import search_path
 from ivmc.version import __version__
@@ -64,6 +66,9 @@ class Drift:
                     f"another view or table has taken the name {one['label']}. "
                     "Drop that to get the materialized view back, or use `ivmc drop` to stop maintaining it"
                 )
+        if not catalog.is_exposed(view) and not has_schema(catalog.session, path_of(view)[:1]):
+            advice = "Create that schema again to get the view back, or use `ivmc drop --discard-frozen`"
+            raise Error(f"the schema of {view['label']} was dropped, but its frozen rows are kept. {advice}")
         if view["compiler"] != __version__:
             yield f"it was compiled by ivmc {view['compiler']}"
         if not has_its_tables(catalog, view):
@@ -86,7 +91,7 @@ class Drift:
 def reachable_names(namespace: Namespace, catalog: DatabaseCatalog, view: StoredView) -> dict[str, str]:
     """Digest all that the names in a view's query could mean, but for itself and its parents, which may be renamed."""
     own = (rows_table(catalog.views[key]) for key in (view["key"], *view["parents"]) if key in catalog.views)
-    found = namespace.reachable(view["definition"]["query"], search_path(view["definition"]), own)
+    found = namespace.reachable(all_sql(view["definition"]), search_path(view["definition"]), own)
     if "now" not in view["definitions"].get("macro", {}):  # a later macro moves the clock, whose capture looks for it
         found.pop("macro now", None)
     return found
@@ -100,7 +105,9 @@ def _changed_names(before: Mapping[str, str], now: Mapping[str, str]) -> Iterato
 
 
 def has_its_tables(catalog: DatabaseCatalog, view: StoredView) -> bool:
-    return catalog.objects.has_own(*([rows_table(view)] if catalog.states[view["key"]]["parked"] else view["tables"]))
+    state = catalog.states[view["key"]]
+    tables = [rows_table(view)] if state["parked"] else view["tables"]
+    return catalog.objects.has_own(*tables, *([frozen_table(view["key"])] if "frozen" in state else ()))
 
 
 def _changed_columns(catalog: DatabaseCatalog, view: StoredView) -> str:

@@ -6,6 +6,7 @@ import time
 
 from ivmc.backends.duckdb.capturing import Capturing, negligible_seconds
 from ivmc.backends.duckdb.deadline import OverrunError
+from ivmc.backends.duckdb.freezer import Freezer
 from ivmc.backends.duckdb.history import housekeeping_is_due
 from ivmc.backends.duckdb.records import StoredView
 from ivmc.backends.duckdb.runner import Runner, TableUse
@@ -32,6 +33,8 @@ class DatabaseMaintenance(Maintenance):
         self.capture_shares = capturing.shares_of(self._key)
         self.can_rebuild = not self._unreadable
         self.can_recompute = not self._catalog.renamed_parents(view)  # DuckDB could not answer its query
+        self._freezer = Freezer(self._runner, self._state["frozen"]) if "frozen" in self._state else None
+        self._has_state = not self._state["parked"]
 
     def negligible_seconds(self, source_rows: int) -> float:
         return negligible_seconds(source_rows, self._view["statements"])
@@ -43,6 +46,9 @@ class DatabaseMaintenance(Maintenance):
             raise overrun(self._retry.overruns[self._key])
         if reason := self._state["stale"] or self._retry.rebuilds.get(self._key):
             raise (TooCostlyError if self._key in self._capturing.too_costly else CannotStepError)(reason)
+
+    def purged_rows(self) -> int:
+        return self._freezer.read_logs(self._state["cursor"]) if self._freezer else 0
 
     def step(self, deadline: float) -> bool:
         logs, cursor, session = self._logs, self._state["cursor"], self._catalog.session
@@ -67,10 +73,11 @@ class DatabaseMaintenance(Maintenance):
     def rebuild(self) -> None:
         self._capturing.resume(self._sources)
         self._runner.rebuild(self._catalog.code(self._key))
+        self._has_state = True
 
     def drop_state(self) -> None:
         self._catalog.drop_state(self._view)
-        self._table_use = "replace once"
+        self._table_use, self._has_state = "replace once", False
 
     def recompute(self) -> float:
         code = self._catalog.code(self._key)
@@ -80,10 +87,13 @@ class DatabaseMaintenance(Maintenance):
 
     def finish(self) -> Outcome:
         logs = self._logs
+        if self._freezer:
+            self._freezer.finish(self._has_state)
         if self._runner.has_lost_delta:
             logs.invalidate(self._key, f"{self._view['label']} was recomputed")
             self._capturing.too_costly.update(self._catalog.readers(self._key))
         self._state.update({"cursor": self._catalog.step, "stale": ""})
         capturing = [timing for key in self._sources for timing in logs.timings.pop(key, ())]
-        notes = filter(None, [*map(self._capturing.notes.get, self._sources), self._note])
+        of_freezing = self._freezer.counts.notes() if self._freezer else []
+        notes = filter(None, [*map(self._capturing.notes.get, self._sources), self._note, *of_freezing])
         return Outcome(*self._runner.counts, logs.executor.take_timings(), capturing, list(notes))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from ivmc.backends.duckdb.capture.record import CaptureRecord, Offset
 from ivmc.runtime.records import Costs, DeclaredSource, Run, State, View
 from ivmc.sources.base import Position
 from ivmc.sources.lakes.scans import Outside, reading
 from ivmc.sql.built_ins import as_written
-from ivmc.sql.quoting import identifier
+from ivmc.sql.quoting import identifier, own
 from ivmc.sql.session import Session
 from ivmc.sql.template import Statement
 
@@ -57,6 +57,20 @@ class Arrangement(TypedDict):
     step: list[Statement]
 
 
+class FreezingCode(TypedDict):
+    """The statements that move a view's boundary. `ivmc/compiler/plan/freezing.py` explains them."""
+
+    boundary: str  # a query for the next one; empty if the predicate does not read the clock
+    is_open: str  # a condition on a row of the view, as t(c0, c1, …)
+    before: Statement
+    count_changes: list[Statement]
+    find_purge: list[Statement]
+    find_kept: list[Statement]  # the last one fills a table with them
+    freeze: Statement
+    restore: Delta  # puts the kept rows back in the view
+    trim: list[Statement]  # delete the rows that the boundary has passed from the state
+
+
 class Code(TypedDict):
     """The rest of a compiled view, loaded only when there is work to do."""
 
@@ -73,6 +87,7 @@ class Code(TypedDict):
     uncancelled: list[Statement]  # returns a row if the changes to the columns that it reads do not all cancel
     remember: Statement  # sets the result aside before a rebuild
     compare: Delta  # finds the difference from that result afterwards
+    freezing: NotRequired[FreezingCode]
 
 
 class MemoryRetry(TypedDict):
@@ -136,6 +151,10 @@ def rows_table(view: StoredView) -> str:
     return view["output"]["source"]["path"][-1]
 
 
+def frozen_table(key: str) -> str:
+    return f"{key}$frozen"
+
+
 def managed_rows(source: DeclaredSource) -> str:
     return f"{source['key']}$rows"
 
@@ -145,6 +164,20 @@ def for_its_query(session: Session, view: StoredView, reads_files: bool = True) 
     """Set the session up to run a view's query as it was written."""
     with session.view_settings(view["definition"], reads_files=reads_files), reading(session, view["outside"]):
         yield
+
+
+def whole_view(view: StoredView, code: Code, query: str) -> str:
+    """Return a query for all the rows that a view should have, given one of the queries in its code."""
+    if "freezing" not in code:
+        return as_written(query)
+    return with_frozen_rows(view["key"], as_written(query), code["freezing"]["is_open"], len(view["columns"]))
+
+
+def with_frozen_rows(key: str, query: str, is_open: str, width: int, hidden: int = 0) -> str:
+    """Return a query for a view's frozen rows and the open rows of its query, which may end in `hidden` sort keys."""
+    header = ", ".join(f"c{position}" for position in range(width))
+    frozen = f"SELECT *{', NULL' * hidden} FROM {own(frozen_table(key))}"
+    return f"{frozen}\nUNION ALL SELECT * FROM ({query}) AS t({header}) WHERE {is_open}"
 
 
 def named_query(view: StoredView, code: Code) -> str:

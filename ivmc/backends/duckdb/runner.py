@@ -66,6 +66,18 @@ class Runner:
         except duckdb.Error as error:
             raise StatementError(self.view, "step", error) from error
 
+    def open_logs(self, cursor: int) -> None:
+        """Let statements read the view's sources and its unread changes, until the executor's scope ends."""
+        self._open_sources()
+        self._read_from(cursor, source_keys(self.view))
+
+    def take_back(self, delta: Delta) -> None:
+        """Apply a delta that undoes a part of what the refresh has done to the view's rows."""
+        added, removed = self.counts
+        self._executor.run_all(delta["statements"])
+        self._pass_on(delta)
+        self.counts = max(0, added - self.counts[1]), max(0, removed - self.counts[0])
+
     def _open_sources(self) -> None:
         for key in source_keys(self.view):
             self._catalog.capture(key).open(self._executor)

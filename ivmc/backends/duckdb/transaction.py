@@ -14,6 +14,7 @@ from ivmc.backends.duckdb.capture.methods import capture_of
 from ivmc.backends.duckdb.capturing import Capturing
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.drift import Drift, DriftError, plans_to_replace
+from ivmc.backends.duckdb.freezer import at_boundary
 from ivmc.backends.duckdb.logged_source import LoggedSource, Unlogged
 from ivmc.backends.duckdb.logs import Logs
 from ivmc.backends.duckdb.maintenance import DatabaseMaintenance
@@ -188,7 +189,8 @@ class DatabaseTransaction(Transaction):
     @contextmanager
     def maintenance(self, view: str, mode: str) -> Iterator[Maintenance]:
         assert self._capturing
-        yield DatabaseMaintenance(self._capturing, self.catalog.views[view], mode, self._notes.get(view, ""))
+        with at_boundary(self.catalog, self.catalog.states[view].get("frozen")), self._logs.executor.scope():
+            yield DatabaseMaintenance(self._capturing, self.catalog.views[view], mode, self._notes.get(view, ""))
 
     def save_refresh(self, runs: Mapping[str, Run]) -> None:
         if self._capturing:
@@ -198,12 +200,14 @@ class DatabaseTransaction(Transaction):
 
     # Defining
 
-    def deployment(self, options: CaptureOptions, strict: bool, is_alone: bool) -> Deployment:
+    def deployment(self, options: CaptureOptions, strict: bool, is_alone: bool, discards_frozen: bool) -> Deployment:
         from ivmc.backends.duckdb.deploy.deployment import DatabaseDeployment
 
         self._has_deployed, self._retry.may_recompute = True, not strict
         waiting, may_start_over = self.catalog.views if is_alone else (), not self._session.joins_transaction
-        return DatabaseDeployment(self.catalog, options, self._retry, waiting, may_start_over, self._replication)
+        return DatabaseDeployment(
+            self.catalog, options, self._retry, waiting, may_start_over, self._replication, discards_frozen
+        )
 
     def drop(self, views: Sequence[str], sources: Sequence[str] = (), force: bool = False) -> None:
         from ivmc.backends.duckdb.deploy.drop import drop

@@ -50,9 +50,10 @@ def _words(sql: str) -> set[str]:
 
 
 def bind_view(key: str, definition: Definition, scope: Scope) -> BoundView:
-    """Bind a view without its options, because Spark needs a plan even for one that asks to be recomputed."""
+    """Bind a view without its option `refresh`, because Spark needs a plan even for one that is recomputed."""
+    options = {name: value for name, value in definition["options"].items() if name != "refresh"}
     with _database(definition, scope) as binder:
-        return bind(binder, key, {**definition, "options": {}}, {}, "", is_script=False)
+        return bind(binder, key, {**definition, "options": options}, {}, "", is_script=False)
 
 
 def check_object(one: Object, definition: Definition, scope: Scope) -> None:

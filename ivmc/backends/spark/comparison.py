@@ -41,7 +41,9 @@ def compare(operation: Operation, view: StoredView) -> Comparison:
     columns = circuit.result.columns
     run.bind(circuit.result)
     unequal = Table(("unequal",), (*columns, WEIGHT))
-    files = run.materialize("", unequal, union(circuit.result.read(), run.plain_query().negate()).consolidate())
+    files = run.materialize(
+        "", unequal, union(circuit.result.read(), run.plain_query(circuit.shared, circuit.query).negate()).consolidate()
+    )
     run.check_files()
     if not files:
         return Comparison()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -11,27 +12,46 @@ from ivmc.backends.spark.feeds.opening import capture_mode, parent_key
 from ivmc.backends.spark.folder import BOOKKEEPING, delta_schema
 from ivmc.backends.spark.printing.queries import Lookup, Printer
 from ivmc.backends.spark.printing.scalars import Translator
-from ivmc.backends.spark.records import StoredView
+from ivmc.backends.spark.records import StoredView, frozen_folder
 from ivmc.backends.spark.tasks import WEIGHT_NAME
 from ivmc.compiler.delta.zset import WEIGHT, Recursion, SkipCondition, Table, ZSet, union
 from ivmc.compiler.ir import graph, types
+from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.nodes import Node, Project, Scan, Store, Strategy
 from ivmc.compiler.ir.properties import unique_keys
-from ivmc.compiler.ir.scalars import Column, Scalar, null_as
+from ivmc.compiler.ir.scalars import NULL, Column, Scalar, null_as
 from ivmc.compiler.ir.sources import Input
 from ivmc.compiler.plan.appending import AppendingPlanner
 from ivmc.compiler.plan.estimates import Estimates, NoStatistics
+from ivmc.compiler.plan.freezing import Freezing
+from ivmc.compiler.plan.open_range import only_open
 from ivmc.compiler.plan.operators import Operator, operators
 from ivmc.compiler.plan.passes import tuned
-from ivmc.compiler.plan.statements import Action, Create
+from ivmc.compiler.plan.statements import Action, Create, Query
 from ivmc.compiler.plan.view import LogicalPlan, plain_query
 from ivmc.errors import NoRuleError
 from ivmc.project.binding import BoundView
+from ivmc.project.frozen_rows import ViewFreeze
 from ivmc.project.locations import Locations
 from ivmc.runtime.records import path_of
 from ivmc.sql.printing.expressions import expression_printer
 from ivmc.sql.quoting import digest
 from ivmc.version import __version__
+
+
+@dataclass(frozen=True)
+class FrozenCircuit:
+    """What a view with `freeze` needs to move its boundary."""
+
+    key: str
+    view: ViewFreeze
+    table: Table  # of the frozen rows. It has the columns of the result
+    freezing: Freezing
+    count_changes: list[Query]
+    find_purge: list[Action]
+    states: Mapping[Table, Freeze]  # those that keep only open rows
+    shared: Mapping[Table, ZSet]  # of the view's own query
+    query: ZSet  # that query, over both ranges
 
 
 @dataclass(frozen=True)
@@ -53,6 +73,11 @@ class Circuit:
     shared: Mapping[Table, ZSet]  # the common table expressions of the plain query
     query: ZSet
     scalars: Translator
+    frozen: FrozenCircuit | None
+
+    def is_weighted(self, table: Table) -> bool:
+        """A table of state has weights. The view's table has none, nor has that of its frozen rows."""
+        return table is not self.result and not (self.frozen and table is self.frozen.table)
 
 
 def log_of(source: str) -> str:
@@ -81,6 +106,9 @@ def compile_view(bound: BoundView, folder: str, is_recomputed: bool, scalars: Tr
     rows = Project((bound.plan.root,), shown)
     _check(rows, bound.columns)
     passes = [*bound.passes, *tuned(rows, Estimates(NoStatistics()))]
+    freeze = bound.freeze and bound.freeze.on(rows.columns)
+    opened = freeze and only_open(passes[-1][1], freeze)
+    passes += [("only_open", opened.root)] if opened else []
     root = Store((passes[-1][1],), "the result")
     serial = count(1)
     sources = _Sources({one["source"]["key"]: one for one in bound.inputs})
@@ -98,6 +126,16 @@ def compile_view(bound: BoundView, folder: str, is_recomputed: bool, scalars: Tr
     }
     sorted_by[tables[root]] = [column for column in shown if column in min(unique_keys(rows), key=len, default=())]
     shared, query = plain_query(LogicalPlan(rows, len(shown), ()), sources)
+    frozen = None
+    if bound.freeze and freeze and opened:
+        table = Table((frozen_folder(bound.key),), rows.columns, tables[root].names)
+        freezing, states = Freezing(bound.key, freeze, rows.columns), opened.stateful.items()
+        surveys = freezing.count_changes(opened.confined, sources), freezing.find_purge(opened.confined, sources)
+        trimmed = {tables[node]: own for node, own in states}
+        frozen = FrozenCircuit(bound.key, bound.freeze, table, freezing, *surveys, trimmed, shared, query)
+        shared, query = plain_query(LogicalPlan(only_open(rows, freeze).root, len(shown), ()), sources)
+        query, sorted_by[table] = union(query, table.read()), []
+        build[-1] = replace(build[-1], rows=union(build[-1].rows, table.read()))
     for action in build:
         Printer(scalars, _NoRows()).query(action.rows)  # printing raises for what Spark cannot do
     described = [_on_spark(one, folder) for one in operators(planner, expression_printer())]
@@ -117,6 +155,7 @@ def compile_view(bound: BoundView, folder: str, is_recomputed: bool, scalars: Tr
         shared=shared,
         query=query,
         scalars=scalars,
+        frozen=frozen,
     )
     return _recomputed(circuit) if is_recomputed else circuit
 
@@ -124,7 +163,7 @@ def compile_view(bound: BoundView, folder: str, is_recomputed: bool, scalars: Tr
 def compiled_record(view: StoredView, circuit: Circuit, views: Mapping[str, StoredView]) -> StoredView:
     """Return a view's record with what its circuit says about it. `views` holds its parents."""
     parents = filter(None, (parent_key(one["source"]) for one in circuit.inputs))
-    return {
+    record: StoredView = {
         **view,
         "columns": [*map(list, circuit.columns)],
         "fingerprint": circuit.fingerprint,
@@ -134,6 +173,8 @@ def compiled_record(view: StoredView, circuit: Circuit, views: Mapping[str, Stor
         "inputs": circuit.inputs,
         "parents": {key: list(path_of(views[key])) for key in parents},
     }
+    record.pop("open_range", None)
+    return {**record, "open_range": circuit.frozen.view.reach} if circuit.frozen else record
 
 
 def _recomputed(circuit: Circuit) -> Circuit:
@@ -171,7 +212,7 @@ class _NoRows:
     """Stands in for the tables, where a statement is printed and not run."""
 
     def __init__(self) -> None:
-        self.variables: dict[str, Scalar] = {}
+        self.variables: dict[str, Scalar] = defaultdict(lambda: NULL)
 
     def holds(self, condition: SkipCondition) -> bool:
         return True

@@ -17,9 +17,10 @@ from ivmc.backends.spark.catalog_tables import find_table
 from ivmc.backends.spark.compiler import Circuit, compiled_record
 from ivmc.backends.spark.driver import Operation
 from ivmc.backends.spark.feeds.opening import capture_mode, parent_key
+from ivmc.backends.spark.frozen_table import FrozenTable
 from ivmc.backends.spark.maintenance import SparkMaintenance
 from ivmc.backends.spark.records import Object, StoredState, StoredView
-from ivmc.compiler.ir.definition import Definition
+from ivmc.compiler.ir.definition import Definition, all_sql
 from ivmc.errors import Error, MissingTableError, NoRuleError
 from ivmc.project.ordering import in_dependency_order
 from ivmc.project.viewfile import REPLACEABLE, Entry, entry_of, kept_definition, same_query
@@ -47,8 +48,9 @@ class SparkDeployment(Deployment):
     changed: set[str]
     declared: dict[str, Action]
 
-    def __init__(self, operation: Operation, is_alone: bool) -> None:
+    def __init__(self, operation: Operation, is_alone: bool, discards_frozen: bool) -> None:
         self._operation, self._log, self._is_alone = operation, operation.log, is_alone
+        self._discards_frozen = discards_frozen
         self.bound, self.changed, self.declared = {}, set(), {}
         self._entries: dict[str, Entry] = {}  # of the bound views
         self._stored_views = dict(self._log.views)
@@ -86,10 +88,11 @@ class SparkDeployment(Deployment):
             columns = self._stored_views.get(key, view)["columns"]
             self._log.views[key] = {**view, "fingerprint": "", "columns": columns}
             with _blaming(self._entries[key]):
-                work = SparkMaintenance(self._operation, key)
+                work = SparkMaintenance(self._operation, key, discards_frozen=True)  # binding has refused a loss
                 (work.recompute if view["strategy"] == "recompute" else work.rebuild)()
                 outcome = work.finish()
-            run = new_run("full", reasons[key], time.perf_counter() - start, outcome.rows_added, outcome.rows_removed)
+            reason = "; ".join([reasons[key], *outcome.notes])
+            run = new_run("full", reason, time.perf_counter() - start, outcome.rows_added, outcome.rows_removed)
             self._log.states[key].update({"last": run, "parked": "", "changed_at": run["at"]})
             self._log.record({key: run})
 
@@ -185,11 +188,13 @@ class SparkDeployment(Deployment):
             circuit.locations.refuse_copied_project(view["label"], entry.origin)
         if circuit.fingerprint != view["fingerprint"] or self.changed.intersection(view["parents"]):
             self.changed.add(key)
+            if old and not self._discards_frozen:
+                FrozenTable(self._operation, old, circuit).refuse_loss()
         log.views[key], self._entries[key] = compiled_record(view, circuit, log.views), entry
         log.states.setdefault(key, _new_state())
 
     def _may_have_changed(self, view: StoredView) -> bool:
-        objects, words = mentioned(view["definition"]["query"], self._log.contents["objects"])
+        objects, words = mentioned(all_sql(view["definition"]), self._log.contents["objects"])
         names = (fold(self._log.views[key]["definition"]["name"]) for key in self.changed)
         return any(one in self._changed_objects for one in objects) or not words.isdisjoint(names)
 

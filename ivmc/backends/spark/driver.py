@@ -21,6 +21,7 @@ from ivmc.backends.spark.feeds.opening import Feeds, parent_key
 from ivmc.backends.spark.folder import Folder
 from ivmc.backends.spark.printing.scalars import Translator
 from ivmc.backends.spark.records import StoredView
+from ivmc.compiler.ir.definition import all_sql
 from ivmc.errors import BusyError, Error, brief
 from ivmc.sources.stores import credentials, is_in_s3, plain_path
 from ivmc.sql.binding.binder import Binder
@@ -95,7 +96,7 @@ class Operation:
     def circuit(self, view: StoredView) -> Circuit:
         """Compile a view, unless its definition, what that mentions, and its sources' columns are all as before."""
         key, definition = view["key"], view["definition"]
-        scope = self.scope(definition["query"], but_for=key)
+        scope = self.scope(all_sql(definition), but_for=key)
         parents = [(one["key"], one["columns"]) for one in scope.views]
         given = digest((definition, view["folder"], scope.objects, parents), 32)
         known = self.driver.circuits.get(key)

@@ -20,7 +20,8 @@ from ivmc.backends.spark.printing.types import held
 from ivmc.backends.spark.reading import FEW_ROWS, Reader, Stored, stored_columns, stored_fields, stored_name
 from ivmc.compiler.delta.zset import WEIGHT, Recursion, Relation, Sum, Table, ZSet, union
 from ivmc.compiler.ir import types
-from ivmc.compiler.ir.scalars import NULL, SAME, ZERO, Cast, Column, Op, Scalar, Text, call, case, op
+from ivmc.compiler.ir.boundary import variables
+from ivmc.compiler.ir.scalars import NULL, SAME, ZERO, Cast, Column, Op, Scalar, Text, call, case, not_, op
 from ivmc.compiler.plan.statements import Action, Append, Assign, Create
 from ivmc.runtime.failures import overrun
 from ivmc.runtime.reports import Timing
@@ -41,31 +42,37 @@ class Executor:
         self._largest_change = 0  # rows of a log or a temporary table
         self.timings: list[Timing] = []
         self.rows_removed = 0  # from the view
+        if circuit.frozen and (frozen := operation.log.states[circuit.frozen.key].get("frozen")):
+            self.set_variables(variables("boundary", frozen["boundary"]))
+            self.bind(circuit.frozen.table)
+
+    def set_variables(self, values: Mapping[str, str]) -> None:
+        self._reader.variables.update({name: Text(value) for name, value in values.items()})
 
     # What a refresh can do
 
     def build(self) -> None:
         self._reader.opened.clear()
         for action in self._circuit.build:
-            self._overwrite(action.purpose, action.table, action.rows)
+            self.overwrite(action.purpose, action.table, action.rows)
         self.check_files()
 
     def recompute(self) -> None:
         """Fill the view by its plain query, without any state."""
         self._reader.opened.clear()
-        self._overwrite("Rerun the whole query", self._circuit.result, self.plain_query())
+        circuit = self._circuit
+        self.overwrite("Rerun the whole query", circuit.result, self.plain_query(circuit.shared, circuit.query))
         self.check_files()
 
-    def plain_query(self) -> ZSet:
-        """Return the plain query. What it reads twice is computed now, so both see the same rounding and ties."""
-        circuit = self._circuit
-        uses = Counter(table for rows in (*circuit.shared.values(), circuit.query) for table in _tables_in(rows))
-        for table, rows in circuit.shared.items():
+    def plain_query(self, shared: Mapping[Table, ZSet], query: ZSet) -> ZSet:
+        """Prepare a plain query. What it reads twice is computed now, so both see the same rounding and ties."""
+        uses = Counter(table for rows in (*shared.values(), query) for table in _tables_in(rows))
+        for table, rows in shared.items():
             if uses[table] > 1:
                 self.materialize("Compute what is read several times", table, rows)
             else:
                 self._reader.inlined[table] = rows
-        return circuit.query
+        return query
 
     def capture(self, source: str, fields: Mapping[str, str], parts: Sequence[Part]) -> None:
         """Make a source's log. If files were only added, they are the log."""
@@ -86,10 +93,10 @@ class Executor:
         for action in self._circuit.step:
             if time.perf_counter() > deadline and action is not self._circuit.step[-1]:
                 raise overrun(time.perf_counter() - start)
-            self._run(action)
+            self.run(action)
         self.check_files()
 
-    def _run(self, action: Action) -> None:
+    def run(self, action: Action) -> None:
         assert isinstance(action, Create | Append | Assign)
         if isinstance(action, Assign):
             self._reader.variables[action.variable] = self._constant(action.value)
@@ -122,7 +129,7 @@ class Executor:
 
     def collect_summary(self, rows: ZSet) -> list[tuple[Any, ...]]:
         printer = self._printer()
-        return self._cluster.collect_summary(printer.query(rows), printer)
+        return [] if is_skipped(rows, self._reader) else self._cluster.collect_summary(printer.query(rows), printer)
 
     def _constant(self, value: ZSet) -> Scalar:
         """Fetch the one value of a query. It comes to the driver as text, by way of the type that holds it."""
@@ -157,9 +164,36 @@ class Executor:
 
     # The view and its state
 
-    def _overwrite(self, purpose: str, table: Table, rows: ZSet) -> None:
+    def overwrite(self, purpose: str, table: Table, rows: ZSet) -> None:
         old = self._drafts.table(table.path[-1]).files
         self._replace(purpose, table, old, lambda _: rows, Layout(is_large=self.source_rows > FEW_ROWS))
+
+    def add_rows(self, purpose: str, table: Table, rows: ZSet) -> int:
+        """Add rows to a table that has no weights, and return their number."""
+        stored = self._reader.stored[table.path[-1]]
+        if not is_skipped(rows, self._reader):
+            folded = _small_files_to_fold(stored.files)
+            self._replace(
+                purpose,
+                table,
+                folded,
+                lambda p: union(rows, self._reader.files(table, stored, folded, p)),
+                self._layout(folded),
+            )
+        return row_count(self._reader.stored[table.path[-1]].files) - row_count(stored.files)
+
+    def keep_only(self, purpose: str, table: Table, condition: Scalar) -> None:
+        """Write a state again without its rows that fail a condition, if it has any."""
+        self.bind(table)
+        stored, printer = self._reader.stored[table.path[-1]], self._printer()
+
+        def rows(printer: Printer) -> ZSet:
+            return self._reader.files(table, stored, stored.files, printer)
+
+        others = rows(printer).where(not_(condition)).group((), {Column("_rows", types.BIGINT): call("count_star")})
+        if stored.files and self._cluster.collect_summary(printer.query(others), printer)[0][0]:
+            layout = self._layout(stored.files)
+            self._replace(purpose, table, stored.files, lambda p: rows(p).where(condition).consolidate(), layout)
 
     def _append(self, purpose: str, table: Table, changes: ZSet) -> None:
         """Append to a state. Now and then its files are folded in, so that they and their retractions stay few."""
@@ -217,7 +251,16 @@ class Executor:
     def bind(self, table: Table) -> None:
         """Let statements read the view, or a table of its state, as the transaction has it now."""
         files = self._drafts.table(table.path[-1]).files
-        self._reader.stored[table.path[-1]] = Stored(files, own_frame, table is not self._circuit.result)
+        self._reader.stored[table.path[-1]] = Stored(files, own_frame, self._circuit.is_weighted(table))
+
+    def read_files(self, name: str, columns: Sequence[Column], files: Sequence[File]) -> ZSet:
+        """Read files that have these columns by name, and no weights."""
+        self._reader.stored[name] = Stored(files, own_frame)
+        return Table((name,), tuple(columns), {column: column.name for column in columns}).read()
+
+    def rows_in(self, table: Table) -> int:
+        stored = self._reader.stored.get(table.path[-1])
+        return row_count(stored.files) if stored else 0
 
     # Jobs
 

@@ -106,3 +106,9 @@ def loose_bounds(low: Any, high: Any, nulls: object) -> Bounds:
     if isinstance(high, datetime):
         high = high + timedelta(milliseconds=1) if high.year < datetime.max.year else None
     return Bounds(low, high + _LAST_CHARACTER if isinstance(high, str) else high, nulls != 0)
+
+
+def read_by_duckdb(files: Sequence[File], column_types: Sequence[str]) -> str:
+    """Return DuckDB's query for the rows in some files of a view's table."""
+    values = ", ".join(f"CAST(#{number} AS {type_})" for number, type_ in enumerate(column_types, 1))
+    return f"SELECT {values} FROM read_parquet({exact_paths([file.path for file in files])}, hive_partitioning = false)"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from ivmc.backends.spark.cluster import SparkError
 from ivmc.backends.spark.compiler import compiled_record
@@ -12,6 +13,8 @@ from ivmc.backends.spark.driver import Operation
 from ivmc.backends.spark.executor import Executor
 from ivmc.backends.spark.feeds.base import ViewFeed
 from ivmc.backends.spark.files import row_count
+from ivmc.backends.spark.freezer import Freezer
+from ivmc.backends.spark.frozen_table import FrozenTable
 from ivmc.backends.spark.reading import FEW_ROWS, stored_fields
 from ivmc.backends.spark.records import Mark
 from ivmc.errors import NoRuleError
@@ -25,7 +28,7 @@ _LONG_REBUILD = 30  # seconds
 
 
 class SparkMaintenance(Maintenance):
-    def __init__(self, operation: Operation, key: str) -> None:
+    def __init__(self, operation: Operation, key: str, discards_frozen: bool = False) -> None:
         """Bind the view again, and put its record as it is now in the commit log."""
         self._operation, self._drafts, self._log = operation, operation.drafts, operation.log
         old, self._state = self._log.views[key], self._log.states[key]
@@ -38,6 +41,22 @@ class SparkMaintenance(Maintenance):
         self._rows_before = row_count(self._drafts.table(old["folder"]).files)
         self._rows_removed = 0
         self._tables = list(self._state["tables"])
+        self._has_captured, self._has_state = False, not self._state["parked"]
+        self._has_refilled_frozen = False
+        self._freezer = self._start_freezing(FrozenTable(operation, old, self._circuit), discards_frozen)
+
+    def _start_freezing(self, table: FrozenTable, discards_frozen: bool) -> Freezer | None:
+        frozen = self._circuit.frozen
+        is_usable = not self._is_recompiled and (not frozen or table.intact_files(frozen.table.path[-1]) is not None)
+        if not is_usable and not discards_frozen:
+            table.refuse_loss()
+        if not frozen:
+            self._state.pop("frozen", None)
+            return None
+        freezer = Freezer(self._executor, self._circuit, frozen, table, self._state)
+        (freezer.begin if is_usable else freezer.fill)()
+        self._has_refilled_frozen = not is_usable
+        return freezer
 
     def negligible_seconds(self, source_rows: int) -> float:
         """Over few rows, the fixed cost of each job hides all else."""
@@ -46,31 +65,46 @@ class SparkMaintenance(Maintenance):
     def check(self) -> None:
         if self._is_recompiled or self._state["positions"].keys() != self._feeds.keys():
             raise CannotStepError("a source's columns have changed, or ivmc has been upgraded")
+        if self._has_refilled_frozen:
+            raise CannotStepError("something else has written to the table of its frozen rows")
         fields = stored_fields(self._circuit)
         for table, stored in self._state["tables"].items():
             draft = self._drafts.table(table)
             if draft.snapshot["token"] != stored["token"] or not draft.base.fits(fields[table]):
                 raise CannotStepError(f"something else has written to {self._drafts.folder.path(table)}")
 
+    def purged_rows(self) -> int:
+        if not self._freezer:
+            return 0
+        with self._stepping():
+            return self._freezer.read_logs()
+
     def step(self, deadline: float) -> bool:
+        with self._stepping():
+            self._executor.step(deadline)
+        self._rows_removed = self._executor.rows_removed
+        return True
+
+    @contextmanager
+    def _stepping(self) -> Iterator[None]:
         """A step can fail where the query does not, such as on a row that cancels, so a failure asks for a rebuild."""
         try:
             with self._drafts.savepoint():
-                for one in self._circuit.inputs:
+                for one in () if self._has_captured else self._circuit.inputs:
                     key, fields = one["source"]["key"], {field["name"]: field["type"] for field in one["fields"]}
                     self._executor.capture(key, fields, self._feeds[key].changes(self._state["positions"][key]).parts)
-                self._executor.step(deadline)
+                self._has_captured = True
+                yield
         except (SparkError, NoRuleError) as error:
             if self._log.has_moved():
                 raise
             raise CannotStepError(f"its step failed: {error}") from error
-        self._rows_removed = self._executor.rows_removed
-        return True
 
     def rebuild(self) -> None:
         seconds = _timed(self._executor.build)
         rows = self._executor.source_rows
         self._rows_removed, self._tables = self._rows_before, list(stored_fields(self._circuit))
+        self._has_state = True
         if self._is_recompiled:
             self._state["costs"] = new_costs(self._time_query(seconds, rows), rows, seconds)
 
@@ -82,14 +116,17 @@ class SparkMaintenance(Maintenance):
             return _timed(Executor(self._operation, self._circuit).recompute)
 
     def drop_state(self) -> None:
-        """The commit drops the tables that no view lists, and `recompute` lists only the view's own."""
+        """The commit drops the tables that no view lists, and `recompute` lists only those of its rows."""
 
     def recompute(self) -> float:
-        self._rows_removed, self._tables = self._rows_before, [self._view["folder"]]
+        self._rows_removed, self._has_state = self._rows_before, False
+        self._tables = [table.path[-1] for table in self._circuit.sorted_by if not self._circuit.is_weighted(table)]
         return _timed(self._executor.recompute)
 
     def finish(self) -> Outcome:
         state = self._state
+        if self._freezer:
+            self._freezer.finish(self._has_state)
         state["positions"] = {source: feed.position for source, feed in self._feeds.items()}
         state["tables"] = {table: self._drafts.table(table).snapshot for table in self._tables}
         if self._has_other_columns:
@@ -99,7 +136,11 @@ class SparkMaintenance(Maintenance):
         if state["marks"] and state["marks"][-1]["position"] != position:
             state["marks"].append(Mark(step=self._log.step, position=position))
         added = state["tables"][self._view["folder"]]["rows"] - self._rows_before + self._rows_removed
-        return Outcome(added, self._rows_removed, self._executor.timings)
+        if not self._freezer:
+            return Outcome(added, self._rows_removed, self._executor.timings)
+        restored = min(self._freezer.counts.kept, added, self._rows_removed)
+        notes = self._freezer.counts.notes()
+        return Outcome(added - restored, self._rows_removed - restored, self._executor.timings, notes=notes)
 
 
 def _timed(work: Callable[[], None]) -> float:

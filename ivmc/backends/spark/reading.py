@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,7 +15,7 @@ from ivmc.backends.spark.printing.queries import Lookup, Printer
 from ivmc.backends.spark.printing.types import compares_natively
 from ivmc.backends.spark.tasks import WEIGHT_NAME
 from ivmc.compiler.delta.zset import WEIGHT, Recursion, Ref, SkipCondition, Table, ZSet, union
-from ivmc.compiler.ir.scalars import FALSE, Column, Scalar, cast, null_as, number, op
+from ivmc.compiler.ir.scalars import FALSE, NULL, Column, Scalar, cast, null_as, number, op
 
 FEW_ROWS = 100_000  # reading so many costs less than a job that finds out which to read
 
@@ -26,8 +27,7 @@ def stored_name(table: Table, column: Column) -> str:
 
 
 def stored_columns(circuit: Circuit, table: Table) -> tuple[Column, ...]:
-    """A table of state has weights, and the view's table has none."""
-    return table.columns if table is circuit.result else (*table.columns, WEIGHT)
+    return (*table.columns, WEIGHT) if circuit.is_weighted(table) else table.columns
 
 
 def stored_fields(circuit: Circuit) -> dict[str, dict[str, str]]:
@@ -56,7 +56,7 @@ class Reader:
     closure: Callable[[Recursion], ZSet]
     stored: dict[str, Stored] = field(default_factory=dict)  # by the name of the table
     inlined: dict[Table, ZSet] = field(default_factory=dict)
-    variables: dict[str, Scalar] = field(default_factory=dict)
+    variables: dict[str, Scalar] = field(default_factory=lambda: defaultdict(lambda: NULL))
     opened: dict[str, int] = field(default_factory=dict)  # the size of each file that a statement has read
 
     def holds(self, condition: SkipCondition) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ivmc.backends.spark.cluster import Written
+from ivmc.backends.spark.folder import BOOKKEEPING
 from ivmc.compiler.plan.operators import Operator
 from ivmc.project.viewfile import Kind
 from ivmc.runtime.records import DeclaredSink, DeclaredSource, Run, State, View
@@ -85,6 +86,10 @@ class Contents(TypedDict):
     sinks: dict[str, DeclaredSink]  # by key
     changes: dict[str, Change]  # of the latest step, by folder
     dropped: list[str]  # the folders of the tables that it dropped
+
+
+def frozen_folder(key: str) -> str:
+    return f"{BOOKKEEPING}/{key}.frozen"
 
 
 def marks_since(state: StoredState, step: int) -> list[Mark]:

@@ -13,9 +13,10 @@ from ivmc.backends.spark.deployment import SparkDeployment
 from ivmc.backends.spark.driver import Operation
 from ivmc.backends.spark.feeds.base import Feed, Part, ViewFeed
 from ivmc.backends.spark.feeds.opening import capture_mode
+from ivmc.backends.spark.files import read_by_duckdb
 from ivmc.backends.spark.folder import BOOKKEEPING
 from ivmc.backends.spark.maintenance import SparkMaintenance
-from ivmc.backends.spark.records import Mark, marks_since
+from ivmc.backends.spark.records import Mark, frozen_folder, marks_since
 from ivmc.compiler.ir.sources import Input
 from ivmc.compiler.plan.operators import Operator
 from ivmc.errors import BusyError, Error, NoRuleError, brief
@@ -27,7 +28,7 @@ from ivmc.runtime.reports import Comparison, SourceReport, Space, Storage
 from ivmc.sources.base import UnknownChangesError
 from ivmc.sources.stores import mount
 from ivmc.sql.names import stem
-from ivmc.sql.quoting import exact_paths, identifier
+from ivmc.sql.quoting import identifier
 from ivmc.sql.session import Session
 
 
@@ -63,7 +64,7 @@ class SparkTransaction(Transaction):
         return None if mode in ("view", "clock") else SourceReport(mode)
 
     def storage(self, view: str) -> Storage:
-        tables = self._log.states[view]["tables"].items()
+        tables = (table for table in self._log.states[view]["tables"].items() if table[0] != frozen_folder(view))
         spaces = {name.removeprefix(f"{BOOKKEEPING}/"): Space(one["rows"], one["bytes"]) for name, one in tables}
         return Storage(self._log.views[view]["folder"], spaces)
 
@@ -106,9 +107,9 @@ class SparkTransaction(Transaction):
 
     # Defining
 
-    def deployment(self, options: CaptureOptions, strict: bool, is_alone: bool) -> Deployment:
+    def deployment(self, options: CaptureOptions, strict: bool, is_alone: bool, discards_frozen: bool) -> Deployment:
         self.is_saved = True
-        return SparkDeployment(self._operation, is_alone)
+        return SparkDeployment(self._operation, is_alone, discards_frozen)
 
     def drop(self, views: Sequence[str], sources: Sequence[str] = (), force: bool = False) -> None:
         objects = self._log.contents["objects"]
@@ -152,6 +153,4 @@ class SparkTransaction(Transaction):
 
 
 def _weighted_rows(part: Part, types: Sequence[str]) -> str:
-    values = ", ".join(f"CAST(#{number} AS {type_})" for number, type_ in enumerate(types, 1))
-    paths = exact_paths([file.path for file in part.files])
-    return f"SELECT {values}, {part.weight} FROM read_parquet({paths}, hive_partitioning = false)"
+    return f"SELECT *, {part.weight} FROM ({read_by_duckdb(part.files, types)})"

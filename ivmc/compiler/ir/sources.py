@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
+
+from ivmc.compiler.ir.boundary import FileAges
 
 SourceKind = Literal["table", "attached", "managed", "function", "files", "lake", "view", "clock"]
 
@@ -34,6 +36,7 @@ class SourceSpec(TypedDict):
     settings: dict[str, str]  # the DuckDB settings that affect how it is read
     partitions: dict[str, str]  # the type of each Hive partition column that `wanted` reads
     wanted: str  # a condition on the partition columns of a row `s`; files for which it is false are not opened
+    ages: NotRequired[FileAges]  # present for files of which a frozen view reads only the open range
 
 
 class Input(TypedDict):

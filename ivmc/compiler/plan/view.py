@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from ivmc.compiler.delta.ordered_window import OrderedWindowRule
@@ -105,6 +105,7 @@ class PhysicalPlan:
     uncancelled: list[Action]  # returns a row unless the changes cancel in the columns that the view reads
     operators: list[Operator]
     wide_keys: frozenset[Column]  # integer columns whose values span millions
+    states: Mapping[Node, Table] = field(default_factory=dict)
 
 
 def plan_view(
@@ -116,7 +117,9 @@ def plan_view(
     estimates: Estimates,
     show: Show,
     may_take: bool,
+    frozen: ZSet | None = None,
 ) -> PhysicalPlan:
+    """Plan a view. A build adds the `frozen` rows to those of the root, which must then be a Store."""
     root, holders = store_result(logical.root)
     serial = count(1)
 
@@ -127,7 +130,8 @@ def plan_view(
     build: list[Action] = []
     for rule in planner.stateful:
         what = "the view's rows" if rule.node is root else f"the {rule.noun} that a step looks up"
-        rows = rule.compute().sort(_storage_order(rule, estimates))
+        rows = union(frozen, rule.compute()) if frozen and rule.node is root else rule.compute()
+        rows = rows.sort(_storage_order(rule, estimates))
         build.append(Create(f"{label}: {what}", planner.tables[rule.node], rows))
     statements, delta = planner.plan_step()
     sorted_by = tuple(substitute(key, holders) for key in logical.order)
@@ -145,6 +149,7 @@ def plan_view(
         [Query("Did the changes cancel?", union(*logs))] if logs else [],
         operators(planner, show),
         frozenset(column for node in nodes for column in node.columns if estimates.span(node, column) >= LARGE),
+        planner.tables,
     )
 
 

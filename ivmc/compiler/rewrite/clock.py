@@ -38,7 +38,7 @@ def _reads_clock(*scalars: Scalar) -> bool:
     return any(isinstance(part, Clock) for scalar in scalars for part in walk(scalar))
 
 
-def _readings(scalar: Scalar, is_value: bool = True) -> list[Scalar]:
+def clock_readings(scalar: Scalar, is_value: bool = True) -> list[Scalar]:
     """List the largest parts that depend on the clock alone, so that `current_date - 30` changes only once a day."""
     if not _reads_clock(scalar):
         return []
@@ -46,11 +46,11 @@ def _readings(scalar: Scalar, is_value: bool = True) -> list[Scalar]:
         return [Clock()]
     if is_value and not columns_of(scalar) and not is_op(scalar, "SORT", "NAMED"):
         return [scalar]
-    return [found for arg in scalar.args for found in _readings(arg)]
+    return [found for arg in scalar.args for found in clock_readings(arg)]
 
 
 def _join(node: Node, new_columns: NewColumns) -> Node:
-    found = (r for scalar in node.scalars for r in _readings(scalar, not isinstance(node, Generate)))
+    found = (r for scalar in node.scalars for r in clock_readings(scalar, not isinstance(node, Generate)))
     readings = new_columns(list(dict.fromkeys(found)))
     now = Column(CLOCK_FIELD["name"], CLOCK_FIELD["type"])
     values = {column: rewrite(r, lambda s: now if isinstance(s, Clock) else None) for r, column in readings.items()}

@@ -146,8 +146,11 @@ class AppendCapture(PromiseCapture):
         return found if before == self.fingerprint(run, self.log) else Found(self.breach, has_broken_promise=True)
 
     def _is_large(self, rows: int) -> bool:
-        """A checkpoint can renumber an attached table during a refresh, which only a snapshot can follow."""
-        return rows >= _CHEAP_ROWS and self.source["kind"] != "attached"
+        """A checkpoint can renumber an attached table during a refresh, which only a snapshot can follow.
+
+        Nor could a purge under a frozen view be told from other deletes without one.
+        """
+        return rows >= _CHEAP_ROWS and self.source["kind"] != "attached" and not self.details.get("is_purged")
 
     def scan(self, run: Executor) -> list[Difference]:
         found = super().scan(run)

@@ -2,6 +2,7 @@
 
 A file that is rewritten or removed can only be retracted from a snapshot of its rows. Where none is kept, a plain view
 over the files stands in its place, and such a change rebuilds the readers. From then on there is a snapshot.
+Under a frozen view, a file that holds only rows of the frozen range needs no retracting.
 """
 
 from __future__ import annotations
@@ -19,10 +20,11 @@ from ivmc.backends.duckdb.executor import Executor
 from ivmc.sources.files import FileChange, FileSource
 from ivmc.sources.lake_folders import LakeFilesError
 from ivmc.sources.listing import Listed, partition_keys
+from ivmc.sources.open_files import OpenFiles, Summaries
 from ivmc.sources.script_listing import changed_files, lake_checks, partition_keys_in, script_listing
 from ivmc.sql.catalog import Objects
 from ivmc.sql.file_caches import bypassing_caches
-from ivmc.sql.quoting import exact_paths, identifier, literal, own, path_list
+from ivmc.sql.quoting import exact_paths, fold, identifier, literal, own, path_list
 from ivmc.sql.readers import relation
 from ivmc.sql.session import Session
 from ivmc.sql.template import Statement, cleanup, plain
@@ -85,12 +87,32 @@ class FilesCapture(Suspendable, Scriptable):
         run.run(self._make_snapshot("TABLE" if has_snapshot else "VIEW"))
         rows = run.count(self.snapshot) if has_snapshot else self._guess_rows(run, size)
         dialect = self._inference(run).dialect(first) if first else None
+        of_freezing = {name: value for name, value in self.offset.items() if name in ("boundary", "purged_age")}
         self.offset.clear()
+        self.offset |= of_freezing
+        if not has_snapshot and "ages" in self.source:
+            self.offset["open_files"] = self._summaries(run, self.snapshot)
         self.offset |= {"has_copy": has_snapshot, "is_rewritten": is_rewritten, "rows": rows, "bytes": size}
         self.offset |= {"first": first, "dialect": dialect, "partitions": partition_keys(listing)}
 
     def _needs_snapshot(self, size: int) -> bool:
-        return bool(self.details["is_searched"] or self.offset.get("is_rewritten") or size <= _CHEAP_BYTES)
+        is_cheap = size <= _CHEAP_BYTES and "ages" not in self.source
+        return bool(self.details["is_searched"] or self.offset.get("is_rewritten") or is_cheap)
+
+    def _open_files(self, run: Executor) -> OpenFiles:
+        return OpenFiles(run.session, self.source["ages"], self.offset.get("boundary", ()))
+
+    def _summaries(self, run: Executor, rows: str) -> Summaries:
+        names = {fold(field["name"]): name for field, name in zip(self.log.fields, self.log.sql["names"], strict=True)}
+        columns = "".join(f"{names[fold(field)]}, " for field in self.source["ages"]["fields"])
+        return self._open_files(run).among(f"SELECT {columns}_file FROM {rows}")
+
+    def _to_retract(self, run: Executor, changes: Sequence[FileChange]) -> list[FileChange]:
+        """List the rewritten and removed files whose earlier rows matter."""
+        if "open_files" not in self.offset:
+            return [change for change in changes if change.was_known]
+        self.offset["open_files"] = self._open_files(run).still_open(self.offset["open_files"])
+        return [change for change in changes if change.was_known and change.file in self.offset["open_files"]]
 
     def _guess_rows(self, run: Executor, size: int) -> int:
         """Only Parquet can be counted without being read."""
@@ -141,10 +163,10 @@ class FilesCapture(Suspendable, Scriptable):
     ) -> Found:
         arrived, is_reread = self._arrived(run, listing, changes)
         self.offset["partitions"] = partition_keys(listing)
-        replaced = [change for change in changes if change.was_known]
+        replaced = self._to_retract(run, changes)
         changed_bytes = self.offset["bytes"] if is_reread else sum(change.size or 0 for change in replaced)
         if not self.offset["has_copy"] and (replaced or is_reread):
-            self.offset["is_rewritten"] = True
+            self._note_loss(run, listing, replaced)
             return Found(f"a file of {self.label} was rewritten or removed, and no snapshot was kept", is_behind=True)
         if budget is not None and changed_bytes > max(_CHEAP_BYTES, _MUCH * self.offset["bytes"]):
             self._remember(run, changes)
@@ -153,7 +175,7 @@ class FilesCapture(Suspendable, Scriptable):
             run.run_all(self._replace(arrived, "true" if is_reread else _is_one_of(replaced)))
             self.offset["rows"] = run.count(self.snapshot)
         else:
-            self._add(run, arrived)
+            self._add(run, arrived, changes)
         self._remember(run, changes)
         self.offset["is_rewritten"] = self.offset["is_rewritten"] or bool(replaced) or is_reread
         if self.offset["has_copy"] and not self._needs_snapshot(self.offset["bytes"]):
@@ -161,6 +183,15 @@ class FilesCapture(Suspendable, Scriptable):
             run.run(self._make_snapshot("VIEW"))
             self.offset["has_copy"] = False
         return Found()
+
+    def _note_loss(self, run: Executor, listing: Sequence[Listed], replaced: Sequence[FileChange]) -> None:
+        """Have a snapshot kept from now on. Under a frozen view, where files are meant to go, only a rewrite does."""
+        removed = {change.file for change in replaced if change.size is None}
+        self.offset["is_rewritten"] = "open_files" not in self.offset or len(removed) < len(replaced)
+        if known := self.offset.get("open_files"):
+            earlier = {file for (file,) in run.rows(f"SELECT _file FROM {self._known}")}
+            left = len(earlier.intersection(one.file for one in listing))
+            self.offset["purged_age"] = self._open_files(run).purged_age(known, removed, left)
 
     def check_columns(self, run: Executor) -> None:
         if not self._inference(run).has_the_columns(relation(self.source)):
@@ -198,12 +229,18 @@ class FilesCapture(Suspendable, Scriptable):
             return self._read(), True
         return self._read(among=f"CAST({path_list(files)} AS VARCHAR[])"), False
 
-    def _add(self, run: Executor, arrived: str) -> None:
-        if self.offset["has_copy"]:
+    def _add(self, run: Executor, arrived: str, changes: Sequence[FileChange]) -> None:
+        if all(change.size is None for change in changes):
+            return
+        if self.offset["has_copy"] or "open_files" in self.offset:
             reading = plain(arrived, self._purpose("read the new files"), makes=self._scratch("fresh"))
             run.keep_tables([reading])
             run.run(reading)
-            arrived, purpose = f"FROM {self._scratch('fresh')}", self._purpose("update the snapshot")
+            arrived = f"FROM {self._scratch('fresh')}"
+        if "open_files" in self.offset:
+            self.offset["open_files"] = {**self.offset["open_files"], **self._summaries(run, self._scratch("fresh"))}
+        if self.offset["has_copy"]:
+            purpose = self._purpose("update the snapshot")
             run.run(plain(f"INSERT INTO {self.snapshot} {arrived}", purpose, writes=self.tables[0]))
         self.offset["rows"] += run.write(self.log.append(f"SELECT {self.log.names('1')} FROM ({arrived})"))
 
@@ -226,7 +263,9 @@ class FilesCapture(Suspendable, Scriptable):
         purpose = self._purpose("update the list of files")
         if replaced := [change for change in changes if change.was_known]:
             sizes = run.rows(f"DELETE FROM {self._known} WHERE {_is_one_of(replaced)} RETURNING _size", purpose)
-            self.offset["bytes"] -= sum(size for (size,) in sizes)
+            before, self.offset["bytes"] = self.offset["bytes"], self.offset["bytes"] - sum(size for (size,) in sizes)
+            if "open_files" in self.offset:  # the rows that have left were not counted
+                self.offset["rows"] = self.offset["rows"] * self.offset["bytes"] // max(before, 1)
         if present := [change for change in changes if change.size is not None]:
             run.rows(f"INSERT INTO {self._known} {_as_rows(present)}", purpose)
             self.offset["bytes"] += sum(change.size or 0 for change in present)
@@ -236,7 +275,7 @@ class FilesCapture(Suspendable, Scriptable):
         if not changes:
             return 0
         arrived, is_reread = self._arrived(run, listing, changes)
-        replaced = [change for change in changes if change.was_known]
+        replaced = self._to_retract(run, changes)
         if replaced or is_reread:
             if not self.offset["has_copy"]:
                 return None

@@ -5,10 +5,15 @@ from __future__ import annotations
 import logging
 import time
 
+import duckdb
+
 from ivmc.backends.duckdb.capture.planning import view_capture
 from ivmc.backends.duckdb.deploy import first_build
 from ivmc.backends.duckdb.deploy.compiler import Compiled
 from ivmc.backends.duckdb.deploy.exposure import exposure, hide
+from ivmc.backends.duckdb.deploy.frozen_table import FrozenTable
+from ivmc.backends.duckdb.failures import StatementError
+from ivmc.backends.duckdb.freezer import at_boundary, share_boundary
 from ivmc.backends.duckdb.logs import Logs
 from ivmc.backends.duckdb.records import StoredView, new_state, rows_table
 from ivmc.backends.duckdb.runner import Runner
@@ -29,10 +34,23 @@ def open_log(logs: Logs, view: StoredView) -> None:
     logs.survey_later(key)
 
 
-def build(logs: Logs, done: Compiled, reason: str, children_can_step: bool) -> tuple[Run, bool]:
+def build(logs: Logs, done: Compiled, table: FrozenTable, reason: str, children_can_step: bool) -> tuple[Run, bool]:
     """Build a view. Return the record of that, and whether its rows agree with the plain query's."""
+    logging.getLogger("ivmc").info("building %s", done.view["label"])
+    try:
+        frozen, counts = table.fill(logs, done)
+    except duckdb.Error as error:
+        raise StatementError(done.view, "query", error) from error
+    with at_boundary(logs.catalog, frozen):
+        built = _build(logs, done, "; ".join([reason, *counts.notes()]), children_can_step)
+    if frozen:
+        logs.catalog.states[done.view["key"]]["frozen"] = frozen
+        share_boundary(logs.catalog, done.view, frozen)
+    return built
+
+
+def _build(logs: Logs, done: Compiled, reason: str, children_can_step: bool) -> tuple[Run, bool]:
     catalog, view, key = logs.catalog, done.view, done.view["key"]
-    logging.getLogger("ivmc").info("building %s", view["label"])
     old = catalog.views.get(key)
     comments = view_comments(catalog.session, path_of(old)) if old and catalog.is_exposed(old) else {}
     has_rows = old is not None and catalog.objects.has_own(rows_table(view)) and old["columns"] == view["columns"]

@@ -35,8 +35,12 @@ class Installer:
         others: Collection[str],
         is_given: bool,
         is_searched: bool,
+        is_purged: bool,
     ) -> CaptureRecord:
-        """Plan a capture of the columns that the new inputs need, and of those that `others` read and still exist."""
+        """Plan a capture of the columns that the new inputs need, and of those that `others` read and still exist.
+
+        A source `is_purged` if a frozen view reads it, so it can be expected to lose rows.
+        """
         key, views, old = source["key"], self.catalog.views, self.catalog.sources.get(source["key"])
         wanted = [one for view in others for one in views[view]["inputs"] if one["source"]["key"] == key]
         wanted += [Input(source=source, fields=old["fields"])] if old else []
@@ -45,6 +49,8 @@ class Installer:
         choice = self.options.choice(source, old["requested"] if old else "auto", is_given)
         is_searched = is_searched or any(key in views[view]["searched"] for view in others)
         new = self._planner.plan(source, fields, choice, is_searched)
+        if new["mode"] == "append" and (is_purged or any("open_range" in views[view] for view in others)):
+            new["details"]["is_purged"] = True
         if old and not choice.is_new and old["mode"] != new["mode"]:
             because = f", because {new['hazard']}" if new["hazard"] else ""
             self.notes[key] = f"{source['label']} moved from {old['mode']} to {new['mode']} capture{because}"

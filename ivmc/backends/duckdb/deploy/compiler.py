@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from ivmc.backends.duckdb.capture.reading import CapturedSources
+from ivmc.backends.duckdb.deploy.freezing_code import is_open_sql, print_freezing, stored_frozen, with_sort_keys
 from ivmc.backends.duckdb.deploy.shared_arrangements import SharedArrangement, shared_arrangements
-from ivmc.backends.duckdb.records import Arrangement, Code, Delta, StoredView
+from ivmc.backends.duckdb.records import Arrangement, Code, Delta, StoredView, with_frozen_rows
 from ivmc.compiler.delta.zset import Table
 from ivmc.compiler.ir import graph
-from ivmc.compiler.ir.nodes import Node, Scan, Strategy, TopK, Window
+from ivmc.compiler.ir.nodes import Node, Scan, Store, Strategy, TopK, Window
 from ivmc.compiler.ir.scalars import Column
 from ivmc.compiler.plan import view as planning
 from ivmc.compiler.plan.estimates import Estimates, Statistics
+from ivmc.compiler.plan.open_range import OpenPlan, only_open
 from ivmc.compiler.plan.operators import Operator
 from ivmc.compiler.plan.passes import tuned, with_regions
 from ivmc.compiler.plan.searches import searched_sources
@@ -49,15 +51,22 @@ class Compiler:
     def compile(self, bound: BoundView, parents: Mapping[str, Sequence[str]], is_fallback: bool = False) -> Compiled:
         passes, estimates = list(bound.passes), Estimates(self.statistics)
         shared: dict[Node, SharedArrangement] = {}
+        opened, frozen = None, None
         if bound.plan:
-            passes = passes if self.prefix else with_regions(passes, estimates)  # a script's capture is planned first
+            # A script's capture is planned first. And no region or shared state can be kept for just an open range.
+            stands_alone = bool(self.prefix or bound.freeze)
+            passes = passes if stands_alone else with_regions(passes, estimates)
             passes += tuned(passes[-1][1], estimates)
+            if bound.freeze:
+                opened = only_open(passes[-1][1], bound.freeze.on(bound.stored))
+                passes.append(("only_open", Store((opened.root,), "the result, with its frozen rows")))
+                frozen = with_sort_keys(stored_frozen(bound.key, bound.freeze, bound.stored), bound.stored)
             logical, name = replace(bound.plan, root=passes[-1][1]), label(bound.path)
-            shared = {} if self.prefix else shared_arrangements(logical.root, bound.definition["settings"])
+            shared = {} if stands_alone else shared_arrangements(logical.root, bound.definition["settings"])
             tables, arranged = self._own_tables(bound), {node: one.table for node, one in shared.items()}
             sources = CapturedSources(self.prefix)
             show, may_take = expression_printer(), not self.prefix  # a script keeps its MERGE statements
-            plan = planning.plan_view(logical, name, tables, arranged, sources, estimates, show, may_take)
+            plan = planning.plan_view(logical, name, tables, arranged, sources, estimates, show, may_take, frozen)
         else:
             plan = self._recomputed(bound)
         view = StoredView(
@@ -88,8 +97,10 @@ class Compiler:
             statements=len(plan.step.statements),
             revision=uuid.uuid4().hex,
         )
+        if bound.freeze:
+            view["open_range"] = bound.freeze.reach
         arrangements = {one.table.path[-1]: self._print_arrangement(one, estimates) for one in shared.values()}
-        return Compiled(view, self._print(bound, plan, arrangements), passes)
+        return Compiled(view, self._print(bound, plan, arrangements, opened), passes)
 
     def _print_arrangement(self, shared: SharedArrangement, estimates: Estimates) -> Arrangement:
         build, step = planning.plan_arrangement(shared.node, shared.table, CapturedSources(self.prefix), estimates)
@@ -118,7 +129,13 @@ class Compiler:
         )
         return planning.PhysicalPlan(result, [result.table], [], planning.Delta([]), [], [operator], frozenset())
 
-    def _print(self, bound: BoundView, plan: planning.PhysicalPlan, arrangements: dict[str, Arrangement]) -> Code:
+    def _print(
+        self,
+        bound: BoundView,
+        plan: planning.PhysicalPlan,
+        arrangements: dict[str, Arrangement],
+        opened: OpenPlan | None,
+    ) -> Code:
         names = Names()
         for column, holder in plan.result.holders.items():
             names.assign(holder, column.name)
@@ -126,7 +143,7 @@ class Compiler:
         nodes, (recompute, *refill) = graph.nodes(bound.plan.root) if bound.plan else [], self._recompute(bound)
         remember, compare = plan.result.comparison()
         has_several_answers = bound.plan and any(map(_has_several_answers, nodes))
-        return Code(
+        code = Code(
             query=bound.query,
             lowered_query=self._lowered(bound.plan) if bound.plan and has_several_answers else None,
             zoned=not nodes or any(map(is_zoned, nodes)),
@@ -141,6 +158,9 @@ class Compiler:
             compare=_delta(writer, compare),
             shown=writer.text(plan.result.shown()),
         )
+        if bound.freeze:
+            code["freezing"] = print_freezing(bound.key, bound.freeze, plan, opened, writer)
+        return code
 
     def _lowered(self, plan: planning.LogicalPlan) -> str:
         return printed(plan, Live(), Writer(Names(), self.built_ins))
@@ -155,6 +175,9 @@ class Compiler:
         shows_file_names = plan and any(map(_shows_file_names, graph.nodes(plan.root)))
         if plan and (len(bound.stored) > plan.width or shows_file_names or bound.relative_paths):
             query = self._lowered(replace(plan, width=len(bound.stored), order=()))
+        if bound.freeze:
+            width = len(bound.columns)
+            query = with_frozen_rows(bound.key, query, is_open_sql(bound.freeze), width, len(bound.stored) - width)
         table, header = bound.output["source"]["path"][-1], ", ".join(quote(column.name) for column in bound.stored)
         purpose = f"{label(bound.path)}: rerun the whole query"
         return [

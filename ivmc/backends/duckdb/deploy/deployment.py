@@ -21,6 +21,7 @@ from ivmc.backends.duckdb.deadline import OverrunError
 from ivmc.backends.duckdb.deploy.builder import build, open_log
 from ivmc.backends.duckdb.deploy.captures import Installer
 from ivmc.backends.duckdb.deploy.first_build import DISAGREES
+from ivmc.backends.duckdb.deploy.frozen_table import FrozenTable
 from ivmc.backends.duckdb.deploy.unedited import unedited_views
 from ivmc.backends.duckdb.deploy.workspace import Workspace
 from ivmc.backends.duckdb.drift import has_its_tables, outgrown, reachable_names
@@ -33,7 +34,7 @@ from ivmc.compiler.ir.definition import Definition
 from ivmc.compiler.ir.sources import SourceSpec, merged_inputs
 from ivmc.compiler.plan.estimates import NoStatistics
 from ivmc.compiler.plan.searches import searched_sources
-from ivmc.errors import BusyError, Error, MissingTableError, StartOverError
+from ivmc.errors import BusyError, Error, FrozenRowsError, MissingTableError, StartOverError
 from ivmc.project.binding import TOO_DEEP
 from ivmc.project.capture import CaptureOptions
 from ivmc.project.viewfile import Entry, entry_of, kept_definition
@@ -57,6 +58,7 @@ class DatabaseDeployment(Deployment):
         waiting: Iterable[str] = (),
         retries_fallbacks: bool = False,
         replication: Replication | None = None,
+        discards_frozen: bool = False,
     ) -> None:
         """The `waiting` views are not bound along with a view that they read, but repaired at their own refresh."""
         self.catalog, self.options, self.retry, self.logs = catalog, options, retry, Logs(catalog)
@@ -68,7 +70,7 @@ class DatabaseDeployment(Deployment):
         self._damaged = {key for key in views if catalog.is_broken(key) or not has_its_tables(catalog, views[key])}
         self._disagreeing: list[str] = []
         self._captures: dict[str, CaptureRecord] = {}  # the planned captures, by source
-        self._is_trial, self._replication = False, replication
+        self._is_trial, self._replication, self._discards_frozen = False, replication, discards_frozen
         self.workspace = Workspace(catalog, fallbacks=self._fallbacks, damaged=self._damaged)
         self.workspace.children_can_step = bool(self._waiting)
         self.bound, self.changed = self.workspace.bound, self.workspace.changed
@@ -99,6 +101,7 @@ class DatabaseDeployment(Deployment):
             self._bind(entries, kept)
             for key, entry in edited.items():
                 workspace.bound[key].locations.refuse_copied_project(label(entry.path), entry.origin)
+            self._refuse_losing_frozen_rows()
             yield
             self._captures = self._plan_captures(edited)
             if not is_trial:
@@ -160,8 +163,19 @@ class DatabaseDeployment(Deployment):
                 raise
             except Error as error:
                 raise self._unbound(error, reasons, problems) from error
+            self._refuse_losing_frozen_rows()
             captures = self._plan_captures(reasons)
         return self._apply(captures, {**reasons, **problems})
+
+    def _frozen_table(self, key: str) -> FrozenTable:
+        return FrozenTable(self.catalog, self.workspace.binder, self.workspace.bound[key])
+
+    def _refuse_losing_frozen_rows(self) -> None:
+        for key in (key for key in self.bound if key in self.changed and not self._discards_frozen):
+            try:
+                self._frozen_table(key).refuse_loss()
+            except FrozenRowsError as error:
+                raise ViewsError(str(error), [key]) from error
 
     def _changed_column(self, view: StoredView) -> str:
         """Say what has become of a column that a view reads. Return an empty string if all are as they were."""
@@ -216,9 +230,15 @@ class DatabaseDeployment(Deployment):
         self.options.check(sources.values())
         read = {one["source"]["key"] for key in given for one in bound[key].inputs}
         searched = {key for view in bound.values() if view.plan for key in searched_sources(view.plan.root)}
+        purged = {one["source"]["key"] for view in bound.values() if view.freeze for one in view.inputs}
         return {
             key: self.installer.plan(
-                source, [fresh[key]] if key in fresh else [], self._others(key, bound), key in read, key in searched
+                source,
+                [fresh[key]] if key in fresh else [],
+                self._others(key, bound),
+                key in read,
+                key in searched,
+                key in purged,
             )
             for key, source in sources.items()
             if key not in bound
@@ -329,7 +349,7 @@ class DatabaseDeployment(Deployment):
             raise StartOverError(f"{label(self.workspace.bound[key].path)}: {TOO_DEEP}") from error
         start = time.perf_counter()
         try:
-            run, is_right = build(self.logs, done, reason, self.workspace.children_can_step)
+            run, is_right = build(self.logs, done, self._frozen_table(key), reason, self.workspace.children_can_step)
         except OverrunError as error:
             overrun = (
                 f"its first build was abandoned after {time.perf_counter() - start:.0f} s, far longer than its query"

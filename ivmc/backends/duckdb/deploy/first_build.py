@@ -11,10 +11,9 @@ import duckdb
 from ivmc.backends.duckdb.deploy.compiler import Compiled
 from ivmc.backends.duckdb.failures import StatementError
 from ivmc.backends.duckdb.logs import Logs
-from ivmc.backends.duckdb.records import for_its_query, rows_table
+from ivmc.backends.duckdb.records import for_its_query, rows_table, whole_view
 from ivmc.compiler.ir.determinism import Certainty, Determinism
 from ivmc.runtime.records import path_of, source_keys
-from ivmc.sql.built_ins import as_written
 from ivmc.sql.differences import agree, columns_of
 from ivmc.sql.quoting import own, qualified
 
@@ -38,7 +37,7 @@ def budget(logs: Logs, done: Compiled) -> float:
     start = time.perf_counter()
     try:
         with for_its_query(session, view):
-            counts = f"SELECT count(*), count(COLUMNS(*)) FROM ({as_written(done.code['query'])})"
+            counts = f"SELECT count(*), count(COLUMNS(*)) FROM ({whole_view(view, done.code, done.code['query'])})"
             [(rows, *_)] = session.rows(counts, recurs=False)
     except duckdb.Error as error:
         raise StatementError(view, "query", error) from error
@@ -53,7 +52,7 @@ def check(logs: Logs, done: Compiled, build_seconds: float) -> Checked:
         return Checked(build_seconds, is_right=True)
     outside = [key for key in source_keys(view) if logs.catalog.capture(key).reads_outside]
     rows = session.value(f"SELECT count(*) FROM {own(rows_table(view))}")
-    expected = query = f"({as_written(done.code['query'])})"
+    expected = query = f"({whole_view(view, done.code, done.code['query'])})"
     # The view may have been built from a snapshot of files, which is far faster to read than they are.
     seconds = build_seconds / len(view["tables"]) / 1.5 + sum(logs.seconds[key] for key in outside)
     try:
@@ -86,7 +85,9 @@ def _is_right(logs: Logs, done: Compiled, expected: str, query: str, rows: int) 
     if not plain.has_open_rows:
         return not same(expected, query, plain)  # a query that disagrees with itself, as a Python function can make it
     lowered, lowered_query = Determinism(bound, is_lowered=True), done.code["lowered_query"]
-    return lowered.has_open_rows or not lowered_query or same(stored, f"({lowered_query})", lowered)
+    if lowered.has_open_rows or not lowered_query:
+        return True
+    return same(stored, f"({whole_view(done.view, done.code, lowered_query)})", lowered)
 
 
 def _has_changed(logs: Logs, key: str) -> bool:

@@ -38,6 +38,10 @@ class Feed(Source[Part]):
     def snapshot(self) -> list[Part]:
         return [Part(self.frame, self.files, 1)]
 
+    def purged_age(self) -> str | None:
+        """Return the greatest age in the files that a purge has taken from a frozen view's open range."""
+        return None
+
     def _since(self, before: Sequence[File]) -> ChangeSet[Part]:
         old, new = ({file.path for file in files} for files in (before, self.files))
         gone = [file for file in before if file.path not in new]

@@ -8,6 +8,7 @@ from ivmc.backends.spark.drafts import Drafts
 from ivmc.backends.spark.feeds.base import ClockFeed, Feed, ViewFeed
 from ivmc.backends.spark.feeds.lakes import LakeFeed
 from ivmc.backends.spark.feeds.parquet import ParquetFeed
+from ivmc.backends.spark.feeds.purged_parquet import PurgedParquetFeed
 from ivmc.compiler.ir.sources import Input, SourceSpec
 from ivmc.errors import NoRuleError
 from ivmc.runtime.reports import CaptureMode
@@ -65,4 +66,9 @@ class Feeds:
         if source["key"] not in self._listings:
             mount(session, source["files"])
             self._listings[source["key"]] = FileSource(session, source)
-        return ParquetFeed(session, source, self._listings[source["key"]], names)
+        if "ages" not in source:
+            return ParquetFeed(session, source, self._listings[source["key"]], names)
+        state = self._drafts.log.states.get(source["ages"]["view"])
+        known = state["positions"].get(source["key"], []) if state else []
+        boundary = state["frozen"]["boundary"] if state and known else []
+        return PurgedParquetFeed(session, source, self._listings[source["key"]], names, known, boundary)

@@ -98,14 +98,19 @@ class ParquetFeed(Feed):
     def changes(self, since: Position) -> ChangeSet[Part]:
         changes = self._files.changes(since).parts
         for change in changes:
-            if change.was_known:
+            if change.was_known and self._is_missed(change.file):
                 raise UnknownChangesError(f"{change.file} has been {'removed' if change.size is None else 'rewritten'}")
+        changes = [change for change in changes if change.size is not None]
         new = {change.file for change in changes}
         known = [one for one in self._listed if one.file not in new]
         moved = {*map(fold, partition_keys(known))} ^ {*map(fold, partition_keys(self._listed))}
         if known and "hive_partitioning" not in self._source["options"] and moved & {*map(fold, self._names)}:
             raise UnknownChangesError(f"a new file has changed which partitions {self._source['label']} has")
         return change_set([Part(self.frame, [self._footer(change.file).file for change in changes], 1)])
+
+    def _is_missed(self, file: str) -> bool:
+        """Tell whether the rows that a file had would have to be retracted."""
+        return True
 
 
 @lru_cache(100_000)

@@ -14,12 +14,12 @@
   {% if invocation_id in sql or (run_started_at | string)[:19] in sql %}
     {% do exceptions.warn(relation ~ " has this run's id or time in its SQL, so every run rebuilds it") %}
   {% endif %}
-  {% if flags.EMPTY %}
+  {% if flags.EMPTY and not (model.config.get('freeze') or model.config.get('sink')) %}
     {% do exceptions.warn("--empty redefines " ~ relation ~ " as empty, so the next run rebuilds it") %}
   {% endif %}
 
   {% do write(sql) %}
-  {% set done = adapter.ivmc_maintain(relation, sql, model, graph, should_full_refresh()) %}
+  {% set done = adapter.ivmc_maintain(relation, sql, model, graph, should_full_refresh(), flags.EMPTY) %}
   {% do store_raw_result('main', message=done.message, code=done.mode, rows_affected=done.rows) %}
 
   {{ run_hooks(post_hooks, inside_transaction=True) }}

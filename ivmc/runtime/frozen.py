@@ -1,0 +1,44 @@
+"""Words what has happened to a view's frozen rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ivmc.runtime.records import State, View
+
+
+@dataclass
+class FreezeCounts:
+    """These count what one refresh or build of a frozen view has met with."""
+
+    purged: int = 0  # logged rows that have left the frozen range
+    late: int = 0  # logged rows that have arrived in it
+    frozen: int = 0  # rows of the view that the boundary has passed
+    kept: int = 0  # those of them whose sources' rows had been purged already
+
+    def notes(self) -> list[str]:
+        notes = {
+            f"{_are(self.late, 'late row', 'was', 'were')} left out, being in the frozen range": self.late,
+            f"{_are(self.frozen, 'row', 'was', 'were')} frozen": self.frozen,
+            f"a purge had overtaken {self.kept:,} of those, which stay as they were last refreshed": self.kept,
+        }
+        return [note for note, count in notes.items() if count]
+
+
+def how_many_are_frozen(state: State) -> str:
+    return f"{_are(state['frozen']['rows'], 'row', 'is', 'are')} frozen" if "frozen" in state else ""
+
+
+def describe_freeze(view: View, state: State | None) -> str:
+    """Say for `explain` which rows are frozen. A view that does not exist yet has no state."""
+    if "open_range" not in view:
+        return ""
+    parts = [f"frozen where {view['definition']['options']['freeze']}", view["open_range"]]
+    if state and "frozen" in state:
+        boundary = ", ".join(state["frozen"]["boundary"])
+        parts.insert(1, how_many_are_frozen(state) + (boundary and f", and the boundary is at {boundary}"))
+    return "; ".join(parts)
+
+
+def _are(count: int, noun: str, singular: str, plural: str) -> str:
+    return f"1 {noun} {singular}" if count == 1 else f"{count:,} {noun}s {plural}"
