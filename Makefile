@@ -19,8 +19,8 @@ demo: .venv/installed
 demo-dbt: .venv/dbt/installed
 	PATH="$(DBT):$$PATH" sh examples/dbt/run.sh
 
-demo-postgres: .venv/installed postgres
-	PATH="$(BIN):$$PATH" sh examples/postgres/run.sh
+demo-postgres: .venv/sinks/installed postgres
+	PATH="$(CURDIR)/.venv/sinks/bin:$$PATH" sh examples/postgres/run.sh
 
 # Installs PostgreSQL's programs if the machine has none. The tests and the example start servers of their own.
 postgres:
@@ -83,6 +83,12 @@ test-dialects: .venv/installed
 .venv/dbt/installed: .venv/installed $(SOURCES)
 	$(PYTHON) -m venv .venv/dbt
 	"$(DBT)/pip" install --quiet --disable-pip-version-check --prefer-binary ".[dbt]" pytest pytest-xdist
+	touch $@
+
+# The example for PostgreSQL also writes a Delta table.
+.venv/sinks/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/sinks
+	.venv/sinks/bin/pip install --quiet --disable-pip-version-check --prefer-binary -e ".[delta,postgres]"
 	touch $@
 
 # The lake formats' libraries, with what writes their tables and an S3 server.

@@ -10,7 +10,7 @@ if [ "$(id -u)" = 0 ]; then  # PostgreSQL refuses to run as root
     chown nobody "$work"
     as_server='setpriv --reuid=nobody'
 fi
-trap '$as_server pg_ctl stop -s -D data -m immediate; rm -rf "$work"' EXIT
+trap 'kill ${follower:-} 2> /dev/null || true; $as_server pg_ctl stop -s -D data -m immediate; rm -rf "$work"' EXIT
 
 PGPORT=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 export PGHOST=127.0.0.1 PGPORT PGUSER=postgres

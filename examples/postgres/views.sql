@@ -8,3 +8,7 @@ SELECT bid, count(*) AS accounts, sum(abalance) AS balance FROM accounts GROUP B
 -- Each of the workload's transactions changes both tables by one amount, so this is zero after every refresh.
 CREATE MATERIALIZED VIEW audit AS
 SELECT (SELECT sum(balance) FROM branches) - (SELECT coalesce(sum(delta), 0) FROM history) AS imbalance;
+
+CREATE SINK branch_totals FROM branches WITH (postgres = 'dbname=bank', key = 'bid');
+CREATE SINK audit_result FROM audit WITH (postgres = 'dbname=bank');
+CREATE SINK branches_in_lake FROM branches WITH (delta = 'lake/branches');

@@ -1,12 +1,24 @@
 import argparse
 
-from tests.benchmarks import capture, dbt_run, everyday, on_spark, overhead, refresh, shop, sources, wide
+from tests.benchmarks import (
+    capture,
+    dbt_run,
+    everyday,
+    follow,
+    on_spark,
+    overhead,
+    refresh,
+    retention,
+    shop,
+    sources,
+    wide,
+)
 
 BENCHMARKS = {
     function.__name__: function
     for function in (
         *(refresh.speed, refresh.modes, refresh.growth, everyday.everyday, capture.capture, wide.wide, dbt_run.dbt),
-        *(sources.loaded, sources.postgres, sources.backlog),
+        *(sources.loaded, sources.postgres, sources.backlog, follow.follow, retention.retention),
         *(everyday.commits, on_spark.spark, on_spark.spark_soak, on_spark.spark_tpch),
         *(overhead.idle, overhead.wide_join, overhead.soak, overhead.memory, overhead.footprint, overhead.writes),
     )
@@ -25,6 +37,7 @@ parser.add_argument("--workload", choices=["orders", "scattered"], default="orde
 parser.add_argument("--capture", choices=["trigger", "diff"], default="trigger", help="of tables without keys")
 parser.add_argument("--percent", type=float, default=0.01)
 parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--minutes", type=int, default=10, help="how long `follow` runs")
 parser.add_argument("--chart", metavar="SVG", help="where `modes` or `everyday` draws its chart")
 events = parser.add_argument_group("everyday, loaded, postgres, backlog, commits, capture, dbt and spark")
 events.add_argument("--rows", type=int, nargs="+", default=[10_000_000], help="the numbers of events or changes")

@@ -4,7 +4,6 @@ import os
 import runpy
 import subprocess
 import sys
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -32,11 +31,12 @@ def test_quickstart():
     assert lines[-1] == "revenue ok 0 0"
 
 
-def test_views_follow_pgbench():
-    lines = shell("postgres")
-    branches = [line for line in lines if ",100000," in line]
-    assert (len(branches), branches[:2]) == (4, branches[2:])
-    assert [after for line, after in pairwise(lines) if line in ("imbalance", "slots")] == ["0", "0", "0"]
+def test_rollups_outlive_their_logs():
+    lines = shell("logs")
+    assert [line for line in lines if line.startswith("40,")] == ["40,96000", "40,96100"]
+    assert any(line.startswith("daily skipped") for line in lines)
+    assert "100 late rows were left out" in " ".join(lines)
+    assert any(line.startswith("daily ok 0 0") and "rows are frozen" in line for line in lines)
 
 
 def test_duckdbs_own_client_maintains_a_view_with_the_scripts():

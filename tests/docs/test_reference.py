@@ -43,7 +43,7 @@ REPORTS = {
     "status": (
         0,
         {
-            "": "ok views sources consumers",
+            "": "ok views sources consumers sinks",
             "views": "view strategy rows pending state_rows state_bytes parked overdue failed problem "
             "refreshed_at age mode reason seconds query_seconds",
             "sources": "source mode pending state_rows state_bytes problem warning advice rows slot lag_bytes",
@@ -53,7 +53,7 @@ REPORTS = {
     "explain totals --passes": (
         0,
         {
-            "": "view verdict strategy reason parked reads sizes bytes sources passes operators",
+            "": "view verdict freeze strategy reason parked reads sizes bytes sources passes operators",
             "sources": "source mode rows bytes",
             "passes": "name plan",
             "operators": "title rule strategy notes monotone state inputs",

@@ -216,6 +216,8 @@ def test_running_out_of_room_names_the_users_file_and_leaves_nothing(tmp_path, n
 def test_a_failure_leaves_the_old_file(con, tmp_path):
     ivmc.publish(con, out := tmp_path / "out.duckdb")
     before = out.read_bytes()
+    con.execute("DELETE FROM t")
+    ivmc.refresh(con)
     con.execute("BEGIN; DROP VIEW total")
     with pytest.raises(ivmc.Error, match="commit first"):
         ivmc.publish(con, out)
@@ -224,3 +226,21 @@ def test_a_failure_leaves_the_old_file(con, tmp_path):
         ivmc.publish(con, out)
     assert out.read_bytes() == before
     assert {path.name for path in tmp_path.iterdir()} == {"db.duckdb", "db.duckdb.wal", "out.duckdb"}
+
+
+def test_the_file_is_written_only_when_a_chosen_view_has_changed(con, tmp_path):
+    out = tmp_path / "out.duckdb"
+
+    def is_written(*views):
+        before = out.exists() and out.stat().st_mtime_ns
+        ivmc.refresh(con)
+        ivmc.publish(con, out, *views)
+        return out.stat().st_mtime_ns != before
+
+    assert [is_written(), is_written(), is_written("total"), is_written("total")] == [True, False, True, False]
+    with connect(out, read_only=True) as published:
+        assert published.execute("SELECT table_name FROM duckdb_tables()").fetchall() == [("total",)]
+    con.execute("UPDATE t SET k = NULL")
+    assert not is_written("total")
+    con.execute("UPDATE t SET x = x + 1")
+    assert is_written("total")

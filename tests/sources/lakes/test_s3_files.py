@@ -46,11 +46,11 @@ def test_an_object_is_told_by_its_etag_and_a_listing_does_not_ask_for_each(bucke
 def test_an_idle_refresh_costs_one_listing(bucket, requests, tmp_path, pattern):
     con = connect()
     con.execute(f"COPY (SELECT 1 AS n) TO '{tmp_path}/one.parquet'")
-    for name in range(4):
+    for name in range(3):  # one page
         bucket.put_object(Key=f"logs/in/{name}.parquet", Body=(tmp_path / "one.parquet").read_bytes())
     ivmc.create(con, f"SELECT sum(n) FROM 's3://{bucket.name}/logs/in/{pattern}'", name="v")
     requests.clear()
-    assert total(con) == 4 and requests == ["list_objects_v2"]
+    assert total(con) == 3 and requests == ["list_objects_v2"]
 
 
 @pytest.mark.parametrize("pattern", ["lake/sales/data/*.parquet", "lake/**/*.parquet"])

@@ -24,6 +24,7 @@ from tests.support.connections import connect
 CAPTURES = ("diff", "trigger", "append", "files")
 CHILD = "SELECT k, count(*) AS entries, sum(n) AS n FROM v GROUP BY k"
 _AS_TEXT = "SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM v"
+_STARTS = {}  # what goes with each folder that sequences start from
 
 shapes, verdicts = st.sampled_from(list(SHAPES)), st.sampled_from(("step", "step", *VERDICTS))
 # What happens between two refreshes, with a number that says where or how much.
@@ -46,13 +47,30 @@ class FrozenLifecycle(RuleBasedStateMachine):
 
     @initialize(capture=st.sampled_from(CAPTURES), shape=shapes, events=events)
     def start(self, capture, shape, events):
+        """Views name their files by absolute paths, so all sequences take turns in one folder."""
         shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir(parents=True)
         self.cleanup.enter_context(deciding("step"))
-        self.capture, self.today, self.serial = capture, FIRST_DAY + timedelta(6), 0
-        self.batches, self.lost = {}, []  # the day of each batch by its instant; the days lost since the last refresh
-        self._open()
         self.cleanup.callback(lambda: self.con.close())
+        self.capture, self.today, self.definition = capture, FIRST_DAY + timedelta(6), Definition(shape)
+        template = self.folder.with_name(f"{capture} {shape}")
+        if template not in _STARTS or capture == "files":  # a copy of a file would count as rewritten
+            self._prepare()
+            self.con.close()
+            shutil.copytree(self.folder, template, dirs_exist_ok=True)
+            _STARTS[template] = self.serial, self.batches, self.model, self.consumer
+        else:
+            shutil.copytree(template, self.folder)
+        self.serial, self.batches, self.model, self.consumer = deepcopy(_STARTS[template])
+        self.lost = []  # the days of the batches that were removed since the last refresh
+        self._open()
+        self._happen(events)
+        self.is_sound = True
+
+    def _prepare(self):
+        self.folder.mkdir(parents=True)
+        capture, self.serial = self.capture, 0
+        self.batches, self.lost = {}, []  # the day of each batch, by its instant
+        self._open()
         self.con.execute("CREATE TABLE dim AS SELECT range::INTEGER AS k, (range % 2)::INTEGER AS w FROM range(3)")
         if capture != "files":
             self.con.execute("CREATE TABLE events (ts TIMESTAMP, k INTEGER, v INTEGER)")
@@ -60,13 +78,11 @@ class FrozenLifecycle(RuleBasedStateMachine):
             self._arrive(self.today - timedelta(age))
         if capture == "files":
             self.con.execute(f"CREATE VIEW events AS FROM '{self.folder}/*.parquet'")
-        self.definition, self.model, self.consumer = Definition(shape), Model(), Consumer()
+        self.model, self.consumer = Model(), Consumer()
         text = f"{self.definition.text} CREATE MATERIALIZED VIEW child AS {CHILD}"
         ivmc.create(self.con, text, "auto" if capture == "files" else capture)
         self._check("")
         self._check_readers()
-        self._happen(events)
-        self.is_sound = True
 
     def teardown(self):
         with self.cleanup:

@@ -8,6 +8,7 @@ from datetime import date, timedelta
 
 FIRST_DAY = date(2100, 1, 1)
 _DAILY = "SELECT ts::DATE AS day, k, sum(v) AS n FROM events GROUP BY ALL"
+_BEST = "SELECT day, max(n) AS m FROM d GROUP BY day"
 # Each has the columns day, k and n. Between them, they have every operator that the open range is pushed through.
 SHAPES = {
     "totals": _DAILY,
@@ -18,7 +19,7 @@ SHAPES = {
     "having": f"{_DAILY} HAVING count(*) > 1",
     "joined": "SELECT ts::DATE AS day, w AS k, sum(v) AS n FROM events JOIN dim USING (k) GROUP BY ALL",
     "left joined": f"SELECT day, k, n + coalesce(w, 0) AS n FROM ({_DAILY}) LEFT JOIN dim USING (k)",
-    "share": f"WITH d AS ({_DAILY}) SELECT day, k, n - m AS n FROM d JOIN (SELECT day, max(n) AS m FROM d GROUP BY day) USING (day)",
+    "share": f"WITH d AS ({_DAILY}) SELECT day, k, n - m AS n FROM d JOIN ({_BEST}) USING (day)",
     "top": f"FROM ({_DAILY}) QUALIFY row_number() OVER (PARTITION BY day ORDER BY n DESC, k) <= 2",
     "in the day": f"SELECT day, k, sum(n) OVER (PARTITION BY day ORDER BY k) AS n FROM ({_DAILY})",
     "exists": "SELECT ts::DATE AS day, k, count(*) AS n FROM events WHERE k NOT IN (SELECT k FROM dim) GROUP BY ALL",
