@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ivmc.errors import BusyError as BusyError
 from ivmc.errors import Error as Error
+from ivmc.errors import SinkError as SinkError
 from ivmc.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ else:
         "sinks.consumers": "Changes",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
-    __all__ = ["BusyError", "Error", "__version__", *_MODULES]
+    __all__ = ["BusyError", "Error", "SinkError", "__version__", *_MODULES]
 
     def __getattr__(name):
         if name not in _MODULES:

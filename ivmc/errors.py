@@ -23,7 +23,8 @@ class SinkError(Error):
     """Some sinks could not be written. What the call did to the views is committed, and is in `results`."""
 
     def __init__(self, failures: Iterable[str], results: Sequence[Any]) -> None:
-        super().__init__("\n".join([*failures, "The views are up to date. The next refresh makes up for this."]))
+        ending = "The views are up to date. Each refresh tries again, and one with --mode full writes every row anew."
+        super().__init__("\n".join([*failures, ending]))
         self.results = results
 
 

@@ -11,7 +11,7 @@ from ivmc.cli import options
 from ivmc.cli.database import Database
 from ivmc.cli.progress import progress
 from ivmc.cli.terminal import labelled, remark, report, show_code, table
-from ivmc.errors import one_line
+from ivmc.errors import SinkError, one_line
 
 _PARTS = {
     "setup": "run once, to create and fill the views",
@@ -86,10 +86,14 @@ def create(
     Example:
       ivmc create models/ --db shop.duckdb
     """
+    failure = None
     with db.open_or_create(dry_run) as con, progress("compiling"):
-        results = ivmc.create(
-            con, paths, capture, strict, dialect=dialect, dry_run=dry_run, discard_frozen=discard_frozen
-        )
+        try:
+            results = ivmc.create(
+                con, paths, capture, strict, dialect=dialect, dry_run=dry_run, discard_frozen=discard_frozen
+            )
+        except SinkError as error:  # the views are committed, so a new database has to stay
+            results, failure = list(error.results), error
     sources = dict.fromkeys(source for result in results for source in result.sources)
     views = ((r.view, r.action, r.strategy + (r.reason and f": {r.reason}")) for r in results)
     captures = table(["source", "capture"], ((s.source, s.mode) for s in sources))
@@ -97,6 +101,8 @@ def create(
     report(results, as_json, table(["view", "action", "strategy"], views), captures, notes)
     if dry_run:
         remark("this was a dry run; nothing was changed")
+    if failure:
+        raise failure
 
 
 @click.command(short_help="Drop views, sources and sinks, and their bookkeeping.")

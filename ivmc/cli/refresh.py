@@ -104,6 +104,8 @@ def refresh(
     if follow:
         from ivmc.cli.follow import follow_until_terminated
 
+        with suppress(BusyError), db.open(read_only=True) as con:
+            check_names(con, published)
         follow_until_terminated(db, views, mode, keep_going, every, after_step, logs_text=not as_json)
     elif every is None:
         once()

@@ -10,6 +10,7 @@ from typing import cast
 
 from ivmc.backends.duckdb.backend import DatabaseBackend
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
+from ivmc.compiler.ir.definition import Definition, in_time_zone_of
 from ivmc.dbt.graph import Graph, Node, Path, ProjectCapture, folded, option
 from ivmc.dbt.sinks import sinks_of
 from ivmc.dbt.writes import Quiet
@@ -19,7 +20,7 @@ from ivmc.project.options import checked_option
 from ivmc.project.viewfile import Entry
 from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.reconcile import NOTHING_CREATED, Created, create, deploy, refuse_dropping_frozen
-from ivmc.runtime.records import RefreshMode, path_of, source_keys
+from ivmc.runtime.records import RefreshMode, frozen_rows, path_of, source_keys
 from ivmc.runtime.refresh import refresh
 from ivmc.runtime.selection import Request, seconds_until_due, within_lag
 from ivmc.runtime.sink_records import remove_sink
@@ -227,7 +228,10 @@ def _create(
         session.run(f"DROP {kind} {qualified(session.full_path(entry.path))}")
         catalog.reload_objects()
     if view and takes_settings:
-        view["definition"]["settings"] = session.settings_to_keep()
+        old: Definition = view["definition"]
+        view["definition"] = {**old, "settings": session.settings_to_keep()}
+        if frozen_rows(catalog.states[view["key"]]):
+            view["definition"] = in_time_zone_of(old, view["definition"])
     for path in json.loads(view["definition"]["options"].get(_SINKS, "[]")) if view else ():
         sink = catalog.find_sink(qualified(path))
         if sink and view and sink["view"] == view["key"] and all(tuple(path) != one.path for one in entries):

@@ -8,7 +8,7 @@ from ivmc.dbt.graph import Node, option
 from ivmc.errors import Error
 from ivmc.project.options import checked_sink_option, sink_format
 from ivmc.project.viewfile import Entry
-from ivmc.sql.quoting import identifier
+from ivmc.runtime.sink_records import table_name
 
 
 def sinks_of(model: Node) -> list[Entry]:
@@ -27,10 +27,10 @@ def _entry(model: Node, config: object) -> Entry:
     }
     format = sink_format(options)
     if format == "postgres":
-        options.setdefault("table", identifier(str(config.get("name", model["alias"]))))
+        options.setdefault("table", table_name([str(config.get("name", model["alias"]))]))
     path = model["schema"], str(config.get("name", f"{model['alias']}_{format}"))
     origin, view = f"the config `sink` of {model['name']}", (model["schema"], model["alias"])
-    return Entry("sink", path, "", origin, 1, options=tuple(sorted(options.items())), reads=view, replaces=True)
+    return Entry("sink", path, "", origin, 0, options=tuple(sorted(options.items())), reads=view, replaces=True)
 
 
 def _as_text(value: object) -> str:

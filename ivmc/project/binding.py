@@ -113,7 +113,9 @@ def bind(
                     if freeze:
                         _refuse_changing_columns(freeze, passes[0][1])
                         own = freeze.on(plan.root.columns)
-                        passes.append(("track_file_ages", track_file_ages(plan.root, key, own, binder, settings)))
+                        passes.append(
+                            ("track_file_ages", track_file_ages(plan.root, key, own, freeze.range, binder, settings))
+                        )
                         plan = replace(plan, root=passes[-1][1])
                     plan_sql = printed(plan, Live(), Writer(Names()))
             except NoRuleError as error:

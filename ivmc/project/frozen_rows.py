@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from ivmc.compiler.delta.zset import ZSet
 from ivmc.compiler.ir import types
-from ivmc.compiler.ir.boundary import NOW, Frozen, variable, variables
+from ivmc.compiler.ir.boundary import NOW, Frozen, Suspects, variable, variables
 from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.scalars import (
     FALSE,
+    TRUE,
     Cast,
     Clock,
     Column,
@@ -74,6 +75,7 @@ class Transition:
     old_columns: Columns
     new: ViewFreeze | None
     now: str
+    has_new_query: bool
 
     def __post_init__(self) -> None:
         self.old = tuple(Column(name, type_) for name, type_ in self.old_columns)
@@ -89,6 +91,11 @@ class Transition:
             self.new.range,
             [c.type for c in self.new.freeze.boundary],
         )
+
+    @property
+    def suspects(self) -> Suspects:
+        """Under another query, rows that are left differ from the earlier ones with or without a purge."""
+        return "vanished" if self.has_new_query else "oldest"
 
     def target(self) -> Frozen:
         """Return the new range, as yet without rows."""
@@ -109,9 +116,9 @@ class Transition:
         header = ", ".join(name.removeprefix("t.") for name in names.values())
         [(total, *found)] = self.binder.session.rows(f"SELECT count(*){counts} FROM ({rows}) AS t({header})")
         problems = dict(zip(losses, found, strict=True)) if self.new else {"it no longer has the option freeze": total}
-        for problem, count in problems.items():
-            if count:
-                raise FrozenRowsError.of(self.label, count, problem)
+        if any(problems.values()):
+            causes = "; ".join(problem for problem, count in problems.items() if count)
+            raise FrozenRowsError.of(self.label, max(problems.values()), causes)
 
     def _losses(self) -> dict[str, Scalar]:
         """Return the condition for each way in which an old row can be lost, by its description."""
@@ -122,7 +129,15 @@ class Transition:
                 losses[f"the column {old.name} is gone"] = not_null(old)
             elif new.type != old.type:
                 back = _converted(Cast((old,), new.type, or_null=True), old.type)
-                losses[f"{new.type} cannot hold all values of {old.name}"] = op(old, "IS DISTINCT FROM", back)
+                advice = f"a cast to {old.type} in the query would"
+                losses[f"{new.type} cannot hold all values of {old.name}, as {advice}"] = op(
+                    old, "IS DISTINCT FROM", back
+                )
+        if gone := [column.name for column in self.earlier().columns if column not in self._successors]:
+            advice = "to keep the rows, first take it out of the predicate"
+            return losses | {
+                f"without {gone[0]}, the rows cannot be told from open ones, so all would go ({advice})": TRUE
+            }
         freeze = self.new.freeze.at(map(Text, self.target()["boundary"]))
         losses["the new predicate would let rows thaw"] = freeze.over(self._values()).is_open
         return losses

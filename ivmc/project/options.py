@@ -48,6 +48,8 @@ def checked_option(name: str, value: str) -> str:
         except ValueError as error:
             raise Error(f"the lag {error}") from error
     if name == "freeze":
+        if not value.strip():
+            raise Error("the option freeze is empty")
         try:
             duckdb.SQLExpression(value)
         except duckdb.Error as error:

@@ -46,7 +46,7 @@ class Entry:
     path: tuple[str, ...]
     sql: str  # the whole statement
     origin: str
-    line: int
+    line: int  # 0 if it comes from no text
     query: str = ""  # only a view has a query
     query_line: int = 0
     columns: tuple[str, ...] = ()
@@ -63,9 +63,10 @@ class Entry:
         line = self.line
         if isinstance(problem, duckdb.Error):
             line = (self.query_line if in_query and self.query else self.line) + line_of(problem) - 1
+        place = f"{self.origin}:{line}" if self.line else self.origin
         if isinstance(problem, str):
-            return Error(f"{self.origin}:{line}: {problem}")
-        return error_class(problem)(f"{self.origin}:{line}: {brief(problem)}")
+            return Error(f"{place}: {problem}")
+        return error_class(problem)(f"{place}: {brief(problem)}")
 
 
 def tokenize(text: Text, dialect: str = "duckdb") -> list[Token]:

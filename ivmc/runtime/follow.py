@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import select
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 
-from ivmc.compiler.ir.sources import is_in_database
+from ivmc.compiler.ir.sources import CLOCK, is_in_database
 from ivmc.errors import Error, SinkError
 from ivmc.runtime.backend import Backend, Transaction
+from ivmc.runtime.catalog import Catalog
+from ivmc.runtime.records import source_keys
 from ivmc.runtime.refresh import Refreshed, refresh
 from ivmc.runtime.selection import Request
 from ivmc.sources.links import Links
@@ -26,10 +28,15 @@ class Round:
     results: list[Refreshed] = field(default_factory=list)
     problem: str = ""  # why the refresh, a view or a sink has failed
     seconds: float = 0
+    restless: Collection[str] = ()  # the views that can change at every round, while no source does
 
     @property
     def is_step(self) -> bool:
         return any(one.mode == "incremental" or one.rows_added or one.rows_removed for one in self.results)
+
+    @property
+    def found_changes(self) -> bool:
+        return Round([one for one in self.results if one.view not in self.restless]).is_step
 
 
 def follow(
@@ -45,8 +52,8 @@ def follow(
             yield (done := follower.run_round())
             longest = _LONGEST_PAUSE_IF_POLLING if follower.polls else _LONGEST_PAUSE
             longest = min(longest, _LONGEST_PAUSE_IF_FAILING) if done.problem else longest
-            least = _SHORTEST_PAUSE if done.is_step else min(2 * least, longest)
-            wasted = 0 if done.is_step or not done.results else done.seconds
+            least = _SHORTEST_PAUSE if done.found_changes else min(2 * least, longest)
+            wasted = 0 if done.found_changes or not done.results else done.seconds
             links.wait(pause or max(least, _PAUSE_PER_SECOND * min(wasted, earlier)), alarm)
             earlier = wasted
 
@@ -80,7 +87,7 @@ class _Follower:
             self.sinks_due_at = now + (4 * (now - start) if is_failing else _LONGEST_PAUSE)
         self.is_failing = is_failing
         self._note_sources(transactions[-1], results)
-        return Round(results, problem, now - start)
+        return Round(results, problem, now - start, _restless(transactions[-1].catalog))
 
     def _note_sources(self, transaction: Transaction, results: list[Refreshed]) -> None:
         catalog, labels = (
@@ -94,3 +101,9 @@ class _Follower:
         own = (source["key"] for source in sources if is_in_database(source))
         is_complete = len(views) == len(results) and not is_timed
         self.tables = frozenset(own).difference(catalog.declared, catalog.views) if is_complete else frozenset()
+
+
+def _restless(catalog: Catalog) -> set[str]:
+    views = catalog.views
+    keys = (key for key, view in views.items() if view["strategy"] == "recompute" or CLOCK["key"] in source_keys(view))
+    return {views[key]["label"] for key in catalog.with_dependents(keys)}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ivmc.compiler.ir.boundary import Suspects
 from ivmc.runtime.records import State, View
 
 
@@ -15,6 +17,13 @@ class FreezeCounts:
     late: int = 0  # logged rows that have arrived in it
     frozen: int = 0  # rows of the view that the boundary has passed
     kept: int = 0  # those of them whose sources' rows had been purged already
+    # Unless its sources' changes were read, nothing but the view's own rows can show a purge.
+    suspects: Suspects = "oldest"
+
+    def take_changes(self, counts: Sequence[int], knows_ages: bool) -> None:
+        """Take the result of `Freezing.count_changes`, and whether any source's rows have known ages."""
+        self.purged, self.late, lost = map(int, counts)
+        self.suspects = "oldest" if lost or not knows_ages else "none"
 
     def notes(self) -> list[str]:
         notes = {

@@ -46,7 +46,8 @@ def maintain(transaction: Transaction, key: str, mode: str, clock: Callable[[], 
     if decision.action == "step" and not repair:
         run["costliest"] = costliest(work.capture_shares, outcome.profile)
     costs = policy.learn(state, load, mode, decision.action, seconds, query_seconds)
-    state["changed_at"] = run["at"] if any(counts) or repair else changed_at(state)
+    may_differ = any(counts) or repair or mode == "full" or (outcome.has_hidden_order and decision.action != "skip")
+    state["changed_at"] = run["at"] if may_differ else changed_at(state)
     state.update({"last": run, "parked": decision.parked, "costs": costs})
     return run, [*outcome.capture_profile, *outcome.profile]
 

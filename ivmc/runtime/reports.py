@@ -56,6 +56,7 @@ class Outcome(NamedTuple):
     profile: Sequence[Timing] = ()
     capture_profile: Sequence[Timing] = ()  # the statements that found the changes, for the first view that reads them
     notes: Sequence[str] = ()  # remarks that are appended to the reason
+    has_hidden_order: bool = False  # its rows can change their order while none of them changes
 
 
 class Draft(NamedTuple):

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ivmc.errors import Error, suggest
 from ivmc.project.options import COLUMN_LISTS, listed_names, sink_format
 from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.catalog import SINK_CURSOR, Catalog, parents_first
-from ivmc.runtime.records import DeclaredSink, View
+from ivmc.runtime.records import DeclaredSink, View, source_keys
 from ivmc.runtime.reports import Action
 from ivmc.sources.base import UnknownChangesError
 from ivmc.sources.stores import is_in_s3, plain_path
 from ivmc.sql.names import label, stem
-from ivmc.sql.quoting import fold, qualified
+from ivmc.sql.quoting import fold, identifier, qualified
 
 if TYPE_CHECKING:
     from ivmc.project.viewfile import Entry
@@ -38,7 +38,8 @@ def checked_sinks(
             if sink["key"] in found:
                 raise Error(f"{sink['label']} is defined twice")
             if sharing := [one["label"] for key, one in sinks.items() if key != sink["key"] and _overlap(one, sink)]:
-                raise Error(f"the sink {sharing[0]} writes to {sink['location']} already; name another target")
+                advice = f"name another target or, if this sink takes its place, run `ivmc drop {sharing[0]}`"
+                raise Error(f"the sink {sharing[0]} writes to {sink['location']} already; {advice}")
             if action != "unchanged":
                 backend.sinks().check(sink, views[sink["view"]])
         except Error as error:
@@ -50,6 +51,7 @@ def checked_sinks(
         ancestors = parents_first(views, [sink["view"]])
         if key in found or drafts.keys() & ancestors:
             _check_columns(sink, views[sink["view"]])
+            _refuse_replicating(catalog, sink, ancestors.values())
             backend.sinks().refuse_feedback(transaction, sink, ancestors.values())
     return list(found.values())
 
@@ -64,7 +66,7 @@ def _declared_sink(catalog: Catalog, entry: Entry, views: Mapping[str, View]) ->
     if old and not entry.replaces:
         raise Error(f"{name} exists already, with another definition; write CREATE OR REPLACE to replace it")
     format = sink_format(options)
-    location = options.get("table", entry.path[-1]) if format == "postgres" else _folder(options[format])
+    location = options.get("table") or table_name(entry.path) if format == "postgres" else _folder(options[format])
     sink = DeclaredSink(
         key=key,
         label=name,
@@ -81,6 +83,12 @@ def _declared_sink(catalog: Catalog, entry: Entry, views: Mapping[str, View]) ->
     return sink, "replaced" if old else "created"
 
 
+def table_name(path: Sequence[str]) -> str:
+    """Spell a name for PostgreSQL, in which a plain one is folded to lower case as in any SQL."""
+    names = path[-1:] if fold(path[0]) == "main" else path[-2:]
+    return ".".join(name if name.isidentifier() else identifier(name) for name in names)
+
+
 def _folder(written: str) -> str:
     """A relative folder is fixed when the sink is declared, so that a refresh finds it from any directory."""
     if is_in_s3(written):
@@ -92,10 +100,21 @@ def _folder(written: str) -> str:
 
 def _overlap(one: DeclaredSink, other: DeclaredSink) -> bool:
     if "postgres" in (one["format"], other["format"]):
-        tables = {fold(sink["location"]).removeprefix("public.") for sink in (one, other)}
-        return len(tables) == 1 and one["options"].get("postgres") == other["options"].get("postgres")
-    first, second = sorted(f"{sink['location']}/" for sink in (one, other))
+        return _is_its_table(one, other["options"].get("postgres"), other["location"])
+    first, second = sorted(f"{os.path.realpath(sink['location'])}/" for sink in (one, other))
     return second.startswith(first)
+
+
+def _is_its_table(sink: DeclaredSink, server: str | None, table: str) -> bool:
+    names = {fold(name.replace('"', "")).removeprefix("public.") for name in (sink["location"], table)}
+    return len(names) == 1 and server is not None and sink["options"].get("postgres") == server
+
+
+def _refuse_replicating(catalog: Catalog, sink: DeclaredSink, views: Iterable[View]) -> None:
+    read = {key: view["label"] for view in views for key in source_keys(view)}
+    for source in (source for source in catalog.declared.values() if source["input"] in read):
+        if _is_its_table(sink, source["options"].get("postgres"), source["options"].get("table", source["path"][-1])):
+            raise Error(f"the view {read[source['input']]} would read what is written to {sink['location']}")
 
 
 def column_position(view: View, name: str, option: str) -> int:

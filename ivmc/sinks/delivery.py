@@ -8,6 +8,7 @@ the view has had since the cursor. If it does not, it is written again.
 from __future__ import annotations
 
 import logging
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 
@@ -126,6 +127,9 @@ class _Delivery:
         is_known = held is not None and held.identity == self.identity and is_due is not None and not whole
         if held and is_known and not is_due and held.checksum == sink["checksum"]:
             return False
+        if held and held.identity != self.identity and is_due is not None:
+            problem = f"the target of {sink['label']} held other rows, so it is written again"
+            warnings.warn(f"{problem}. Check that no other database has a sink at {sink['location']}", stacklevel=2)
         transaction.begin_step()  # so that no refresh commits while the target's connection reads
         logging.getLogger("ivmc").info("writing %s", sink["label"])
         checksum = self._continue_from(held) if held and is_known else None

@@ -73,11 +73,9 @@ def _selected(catalog: Catalog, names: Sequence[str]) -> list[str]:
 
 
 def _mark(catalog: Catalog, key: str) -> str:
-    """Return the comment on a view's table, which changes when its rows do."""
+    """Return the comment on a view's table, which changes when its rows or their order do."""
     view, state = catalog.views[key], catalog.states[key]
-    # The rows of a recomputed view can change their order and nothing else.
-    may_reorder = view["strategy"] == "recompute" and "order" in view["definition"]["query"].lower()
-    return f"{_MARK}; {digest([view['fingerprint'], state['last']['at'] if may_reorder else changed_at(state)], 16)}"
+    return f"{_MARK}; {digest([view['fingerprint'], changed_at(state)], 16)}"
 
 
 def _marks_in(session: Session, file: str) -> dict[tuple[str, str], str | None]:

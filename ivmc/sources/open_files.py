@@ -31,10 +31,14 @@ class OpenFiles:
         return {file: known[file] for (file,) in self._rows(query)} if known else {}
 
     def purged_age(self, known: Summaries, removed: Collection[str], files: int) -> str | None:
-        """Return the greatest age in the removed files, of those that no file is older than among the `files` left."""
+        """Return the greatest age in those of the removed files that were the oldest. So many `files` are left.
+
+        A file that is not `known` has only frozen rows, or none. If such files are left and none has gone, the purge
+        has not come this far.
+        """
         gone = {file: summary for file, summary in known.items() if file in removed}
         left = {file: summary for file, summary in known.items() if file not in removed}
-        if not gone or files > len(left):  # a file that is not listed has only frozen rows, which are older
+        if not gone or (files > len(left) and len(removed) == len(gone)):
             return None
         age = f"CAST(summary[1] AS {self.ages['age_type']})"
         is_oldest = f"coalesce({age} <= (SELECT min({age}) FROM {_as_rows(left)}), true)"

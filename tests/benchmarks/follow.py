@@ -65,7 +65,8 @@ def follow(args):
                     size = sum(file.stat().st_size for file in Path(folder).glob("views.duckdb*"))
                     print(
                         f"minute {minute}: median {median(latencies[first:]) * 1000:.0f} ms, "
-                        f"memory {memory / 1e6:.0f} MB, file and log {size / 1e6:.0f} MB, slot's lag at most {lag / 1000:.0f} kB",
+                        f"memory {memory / 1e6:.0f} MB, file and log {size / 1e6:.0f} MB, "
+                        f"slot's lag at most {lag / 1000:.0f} kB",
                         flush=True,
                     )
         with connect(path) as con:

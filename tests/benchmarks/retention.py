@@ -54,11 +54,7 @@ def retention(args):
             assert_same(digest(con, f"FROM {view}"), digest(con, query.format(logs=f"'{name}/*/*/*.parquet'")), view)
     rows = {period: (median(times), max(sizes)) for period, (times, sizes) in periods.items() if period}
     for period, (took, size) in rows.items():
-        print(
-            f"from day {period * PERIOD:3}: {took * 1000:4.0f} ms, state {size / 1e6:.2f} MB"
-        )
+        print(f"from day {period * PERIOD:3}: {took * 1000:4.0f} ms, state {size / 1e6:.2f} MB")
     spreads = (max(values) / min(values) for values in zip(*rows.values(), strict=True))
     print("largest over smallest: time {:.2f}, state {:.2f}".format(*spreads))
-    print(
-        f"{modes.count('incremental')} of {len(modes)} refreshes were steps; the rollups equal those of all data"
-    )
+    print(f"{modes.count('incremental')} of {len(modes)} refreshes were steps; the rollups equal those of all data")

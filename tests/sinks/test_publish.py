@@ -244,3 +244,15 @@ def test_the_file_is_written_only_when_a_chosen_view_has_changed(con, tmp_path):
     assert not is_written("total")
     con.execute("UPDATE t SET x = x + 1")
     assert is_written("total")
+
+
+def test_a_new_order_is_published(con, tmp_path):
+    ivmc.publish(con, out := tmp_path / "out.duckdb")
+    con.execute("UPDATE t SET x = -x")
+    ivmc.refresh(con)
+    ivmc.publish(con, out)
+    with connect(out, read_only=True) as published:
+        assert (
+            published.execute('FROM "gold layer".ranked').fetchall()
+            == con.execute("SELECT k FROM t ORDER BY x DESC").fetchall()
+        )

@@ -103,18 +103,19 @@ class Capturing:
     def _may_defer(self, capture: Capture, logged: int) -> bool:
         """Tell whether a log that triggers fill is large, and no view needs its rows."""
         is_large = logged >= COSTLY_DELETES.start and not capture.is_polled and not capture.is_pipeline
-        return is_large and self._mode == "auto" and not self._catalog.stepping_readers(capture.key)
+        is_needed = self._catalog.stepping_readers(capture.key) or self._frozen_readers(capture.key)
+        return is_large and self._mode == "auto" and not is_needed
 
     def _compare(self, capture: Suspendable) -> None:
         """Compare a source with its snapshot, unless that would cost more than its readers' queries."""
         logs, key = self.logs, capture.key
         readers = self._catalog.stepping_readers(key)
         if self._mode == "full" and not all(reader in self.rebuilt for reader in readers):
-            # A frozen view needs its changes even so, to notice a purge that has overtaken its open rows.
-            continuing = {*self.rebuilt, *(reader for reader in readers if "frozen" in self._catalog.states[reader])}
-            logs.resume(key, [reader for reader in readers if reader not in self._views or reader in continuing])
+            continuing = [reader for reader in readers if reader not in self._views or reader in self.rebuilt]
+            logs.resume(key, [*continuing, *self._frozen_readers(key)])
             return
         is_auto = self._mode == "auto" and not any(reader in self.rebuilt for reader in readers)
+        is_auto = is_auto and not self._frozen_readers(key)
         queries, least, negligible = self._queries_of(key), capture.least_seconds(), negligible_seconds(logs.size(key))
         if is_auto and policy.is_loss(least, queries, negligible):
             with logs.reading(key):  # parked views fill their tables by position
@@ -128,6 +129,10 @@ class Capturing:
             self.notes[key] = f"{option_for(self._catalog, capture, 'diff')} needs no promise"
         self.too_costly.update(readers if found.is_over_budget else ())
 
+    def _frozen_readers(self, source: str) -> list[str]:
+        """A frozen view needs its changes at any cost, even if it does not step: they show how far a purge has come."""
+        return [reader for reader in self._catalog.readers(source) if "frozen" in self._catalog.states[reader]]
+
     def resume(self, sources: Sequence[str]) -> None:
         """Capture these sources again, for a view that is about to be rebuilt."""
         for key in sources:
@@ -139,7 +144,7 @@ class Capturing:
 
     def suspend_unread_sources(self) -> None:
         for key in self._keys:
-            if self._is_compared(key) and not self._catalog.stepping_readers(key):
+            if self._is_compared(key) and not self._catalog.stepping_readers(key) and not self._frozen_readers(key):
                 self.logs.suspend(key)
 
     def shares_of(self, view: str) -> dict[str, float]:

@@ -48,7 +48,7 @@ class Freezer:
         self._runner, self._view, self._frozen = runner, runner.view, frozen
         self._catalog, self._executor = runner.logs.catalog, runner.logs.executor
         self._code = self._catalog.code(self._view["key"])["freezing"]
-        self.counts, self._knows_changes = FreezeCounts(), False
+        self.counts = FreezeCounts()
         with self._running():
             if query := self._code["boundary"]:
                 self._set({NOW: present(self._catalog.session)})
@@ -63,11 +63,10 @@ class Freezer:
         """Look at the changes to the frozen range, and for a purge beyond it. Return the rows that have left it."""
         with self._running():
             self._runner.open_logs(cursor)
-            [(purged, late)] = self._executor.run_all(self._code["count_changes"]) or [(0, 0)]
+            [counts] = self._executor.run_all(self._code["count_changes"]) or [(0, 0, 0)]
             self._executor.run_all(self._code["find_purge"] if self._is_moving else ())
-        self.counts.purged, self.counts.late = purged, late or 0
-        self._knows_changes = bool(self._code["count_changes"])
-        return int(purged)
+        self.counts.take_changes(counts, bool(self._code["find_purge"]))
+        return int(self.counts.purged)
 
     def finish(self, has_state: bool) -> None:
         executor, code, counts = self._executor, self._code, self.counts
@@ -75,7 +74,7 @@ class Freezer:
         if not self._is_moving:
             return
         with self._running():
-            self._set(purge_variables(purged, self._knows_changes))
+            self._set(purge_variables(purged, counts.suspects))
             executor.run_all(code["find_kept"][:-1])
             counts.kept, counts.frozen = executor.write(code["find_kept"][-1]), executor.write(code["freeze"])
             if counts.kept:

@@ -8,7 +8,7 @@ from ivmc.backends.duckdb.capturing import Capturing, negligible_seconds
 from ivmc.backends.duckdb.deadline import OverrunError
 from ivmc.backends.duckdb.freezer import Freezer
 from ivmc.backends.duckdb.history import housekeeping_is_due
-from ivmc.backends.duckdb.records import StoredView
+from ivmc.backends.duckdb.records import StoredView, has_hidden_order
 from ivmc.backends.duckdb.runner import Runner, TableUse
 from ivmc.errors import StartOverError
 from ivmc.runtime.backend import Maintenance
@@ -96,4 +96,6 @@ class DatabaseMaintenance(Maintenance):
         capturing = [timing for key in self._sources for timing in logs.timings.pop(key, ())]
         of_freezing = self._freezer.counts.notes() if self._freezer else []
         notes = filter(None, [*map(self._capturing.notes.get, self._sources), self._note, *of_freezing])
-        return Outcome(*self._runner.counts, logs.executor.take_timings(), capturing, list(notes))
+        return Outcome(
+            *self._runner.counts, logs.executor.take_timings(), capturing, list(notes), has_hidden_order(self._view)
+        )

@@ -151,6 +151,13 @@ def rows_table(view: StoredView) -> str:
     return view["output"]["source"]["path"][-1]
 
 
+def has_hidden_order(view: StoredView) -> bool:
+    """Tell whether a view may be sorted by more than its columns. A recomputed one keeps its query's order."""
+    if view["strategy"] == "recompute":
+        return "order" in view["definition"]["query"].lower()
+    return len(view["output"]["fields"]) > len(view["columns"])
+
+
 def frozen_table(key: str) -> str:
     return f"{key}$frozen"
 

@@ -130,7 +130,7 @@ def compile_view(bound: BoundView, folder: str, is_recomputed: bool, scalars: Tr
     if bound.freeze and freeze and opened:
         table = Table((frozen_folder(bound.key),), rows.columns, tables[root].names)
         freezing, states = Freezing(bound.key, freeze, rows.columns), opened.stateful.items()
-        surveys = freezing.count_changes(opened.confined, sources), freezing.find_purge(opened.confined, sources)
+        surveys = freezing.count_changes(opened, sources), freezing.find_purge(opened, sources)
         trimmed = {tables[node]: own for node, own in states}
         frozen = FrozenCircuit(bound.key, bound.freeze, table, freezing, *surveys, trimmed, shared, query)
         shared, query = plain_query(LogicalPlan(only_open(rows, freeze).root, len(shown), ()), sources)

@@ -20,7 +20,7 @@ class Freezer:
         self._executor, self._result, self._state, self._table = executor, circuit.result, state, table
         self._frozen, self._freezing = frozen, frozen.freezing
         self._target = table.transition.target()
-        self._is_moving = self._knows_changes = False
+        self._is_moving = False
         self.counts = FreezeCounts()
 
     def begin(self) -> None:
@@ -36,9 +36,8 @@ class Freezer:
 
     def read_logs(self) -> int:
         """Look at the changes to the frozen range, and for a purge beyond it. Return the rows that have left it."""
-        for query in self._frozen.count_changes:
-            [(purged, late)] = self._executor.collect_summary(query.rows) or [(0, 0)]
-            self.counts.purged, self.counts.late, self._knows_changes = purged, int(late or 0), True
+        found = [row for query in self._frozen.count_changes for row in self._executor.collect_summary(query.rows)]
+        self.counts.take_changes(found[0] if found else (0, 0, 0), bool(self._frozen.find_purge))
         for action in self._frozen.find_purge if self._is_moving else ():
             self._executor.run(action)
         return self.counts.purged
@@ -63,7 +62,7 @@ class Freezer:
     def _find_kept(self) -> None:
         executor = self._executor
         ages = [age for feed in executor.feeds.values() if (age := feed.purged_age())]
-        executor.set_variables(purge_variables(ages, self._knows_changes))
+        executor.set_variables(purge_variables(ages, self.counts.suspects))
         for action in self._freezing.find_kept() if executor.rows_in(self._freezing.before) else ():
             executor.run(action)
         self.counts.kept = executor.rows_in(self._freezing.kept)
@@ -80,6 +79,7 @@ class Freezer:
             executor.run(Create("Freeze: the rows to freeze, before the build", freezing.before, old.where(becomes)))
         query = executor.plain_query(frozen.shared, frozen.query).where(becomes)
         executor.run(Create("Freeze: the query's rows", freezing.after, query))
+        self.counts.suspects = transition.suspects
         self._find_kept()
         arrived = Table.scratch("freezing_arrived", self._result.columns)
         executor.run(Create("Freeze: those to keep", arrived, freezing.newly_frozen()))

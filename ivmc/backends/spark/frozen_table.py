@@ -17,12 +17,14 @@ from ivmc.sql.binding.freeze import as_sql
 
 
 class FrozenTable:
-    def __init__(self, operation: Operation, old: StoredView, circuit: Circuit) -> None:
+    def __init__(self, operation: Operation, old: StoredView, circuit: Circuit, has_new_query: bool = False) -> None:
         """`old` has the columns that the view's tables were written with."""
         self._drafts, self._old, self._state = operation.drafts, old, operation.log.states[old["key"]]
         self.binder, now = circuit.scalars.binder, str(feeds.now())
         view = circuit.frozen.view if circuit.frozen else None
-        self.transition = Transition(self.binder, old["label"], self._state.get("frozen"), old["columns"], view, now)
+        self.transition = Transition(
+            self.binder, old["label"], self._state.get("frozen"), old["columns"], view, now, has_new_query
+        )
 
     def intact_files(self, table: str) -> Sequence[File] | None:
         """Return the files of one of the view's tables, unless something else has written to it."""

@@ -16,7 +16,7 @@ from ivmc.backends.spark.files import row_count
 from ivmc.backends.spark.freezer import Freezer
 from ivmc.backends.spark.frozen_table import FrozenTable
 from ivmc.backends.spark.reading import FEW_ROWS, stored_fields
-from ivmc.backends.spark.records import Mark
+from ivmc.backends.spark.records import Mark, StoredView
 from ivmc.errors import NoRuleError
 from ivmc.runtime.backend import Maintenance
 from ivmc.runtime.failures import CannotStepError
@@ -28,8 +28,11 @@ _LONG_REBUILD = 30  # seconds
 
 
 class SparkMaintenance(Maintenance):
-    def __init__(self, operation: Operation, key: str, discards_frozen: bool = False) -> None:
-        """Bind the view again, and put its record as it is now in the commit log."""
+    def __init__(self, operation: Operation, key: str, before: StoredView | None = None) -> None:
+        """Bind the view again, and put its record as it is now in the commit log.
+
+        A deployment passes the view as it was `before`, once it has dealt with any loss of frozen rows.
+        """
         self._operation, self._drafts, self._log = operation, operation.drafts, operation.log
         old, self._state = self._log.views[key], self._log.states[key]
         self._circuit = operation.circuit(old)
@@ -43,12 +46,13 @@ class SparkMaintenance(Maintenance):
         self._tables = list(self._state["tables"])
         self._has_captured, self._has_state = False, not self._state["parked"]
         self._has_refilled_frozen = False
-        self._freezer = self._start_freezing(FrozenTable(operation, old, self._circuit), discards_frozen)
+        has_new_query = before is not None and before["definition"]["query"] != old["definition"]["query"]
+        self._freezer = self._start_freezing(FrozenTable(operation, old, self._circuit, has_new_query), bool(before))
 
-    def _start_freezing(self, table: FrozenTable, discards_frozen: bool) -> Freezer | None:
+    def _start_freezing(self, table: FrozenTable, is_checked: bool) -> Freezer | None:
         frozen = self._circuit.frozen
         is_usable = not self._is_recompiled and (not frozen or table.intact_files(frozen.table.path[-1]) is not None)
-        if not is_usable and not discards_frozen:
+        if not is_usable and not is_checked:
             table.refuse_loss()
         if not frozen:
             self._state.pop("frozen", None)

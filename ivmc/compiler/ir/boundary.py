@@ -14,7 +14,10 @@ Role = Literal["boundary", "next_boundary", "file_boundary"]
 
 NOW = "_ivmc_now"  # holds the instant from which the next boundary is computed
 PURGED_FILES = "_ivmc_purged_files"  # a JSON list: the greatest age in the open files that each source has lost
-KNOWS_CHANGES = "_ivmc_knows_changes"  # is true if the sources' logs would show a purge
+SUSPECTS = "_ivmc_suspects"
+# The ages that are taken for purged when they are about to freeze, beyond those for which a source shows it: none,
+# those that have vanished from the view, or also the oldest that is left, which may have lost some rows.
+Suspects = Literal["none", "vanished", "oldest"]
 
 
 class Frozen(TypedDict):
@@ -45,5 +48,6 @@ def variables(role: Role, boundary: Sequence[str]) -> dict[str, str]:
     return {variable(role, position): value for position, value in enumerate(boundary)}
 
 
-def purge_variables(ages_of_files: Sequence[str], knows_changes: bool) -> dict[str, str]:
-    return {PURGED_FILES: json.dumps(ages_of_files), KNOWS_CHANGES: str(knows_changes or bool(ages_of_files))}
+def purge_variables(ages_of_files: Sequence[str], suspects: Suspects) -> dict[str, str]:
+    """The files that a purge has removed show just how far it has come."""
+    return {PURGED_FILES: json.dumps(ages_of_files), SUSPECTS: "vanished" if ages_of_files else suspects}

@@ -39,7 +39,7 @@ _SLOPES = {
     **dict.fromkeys(("<", "<="), (-1, 1)),
     **dict.fromkeys((">", ">=", "-", "age"), (1, -1)),
     **dict.fromkeys(("date_diff", "datediff", "date_sub", "datesub"), (0, -1, 1)),
-    **{"+": (1, 1), "NOT": (-1,), "epoch": (1,)},
+    **{"+": (1, 1), "NOT": (-1,), "epoch": (1,), "normalized_interval": (1,)},
 }
 _ORDERED_TYPES = ("DATE", "TIMESTAMP", "DECIMAL", *types.INTEGERS, *types.FLOATS)  # casts among these keep the order
 

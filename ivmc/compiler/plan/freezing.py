@@ -13,10 +13,9 @@ from collections.abc import Sequence
 from ivmc.compiler.delta.rule import Sources
 from ivmc.compiler.delta.zset import WEIGHT, Table, ZSet, union
 from ivmc.compiler.ir import types
-from ivmc.compiler.ir.boundary import KNOWS_CHANGES, PURGED_FILES
+from ivmc.compiler.ir.boundary import PURGED_FILES, SUSPECTS
 from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.scalars import (
-    FALSE,
     ZERO,
     Cast,
     Column,
@@ -29,13 +28,12 @@ from ivmc.compiler.ir.scalars import (
     coalesce,
     columns_of,
     is_null,
-    not_,
     not_null,
     only_if,
     op,
     variable_value,
 )
-from ivmc.compiler.plan.open_range import Confined
+from ivmc.compiler.plan.open_range import OpenPlan
 from ivmc.compiler.plan.statements import Action, Assign, Create, Query
 
 _PURGED_ROWS, _SURVIVOR, _VANISHED = "_ivmc_purged_rows", "_ivmc_oldest_survivor", "_ivmc_newest_vanished"
@@ -54,65 +52,83 @@ class Freezing:
         when = "before" if table is self.before else "after"
         return Create(f"Freeze: the rows to freeze, {when} the refresh", table, rows.where(self.freeze.is_crossing))
 
-    def count_changes(self, confined: Sequence[Confined], sources: Sources) -> list[Query]:
-        """Count the logged rows that have left the frozen range, and those that have come too late for it."""
-        if not confined:
-            return []
-        is_wanted = Column("_is_wanted", types.BOOLEAN)
-        changes = (
-            sources.delta(scan)
-            .where(freeze.in_variables("boundary").is_frozen)
-            .project({is_wanted: coalesce(all_of(conditions), FALSE)})
-            for scan, freeze, conditions in confined
-        )
-        counts = {
-            Column("_purged", types.BIGINT): only_if(call("count_star"), op(WEIGHT, "<", ZERO)),
-            Column("_late", types.BIGINT): only_if(call("sum", WEIGHT), all_of([op(WEIGHT, ">", ZERO), is_wanted])),
-        }
-        rows = union(*changes).with_weight_column().group((), counts)
-        return [Query("Freeze: count the changes to the frozen range", rows)]
+    def count_changes(self, plan: OpenPlan, sources: Sources) -> list[Query]:
+        """Count the logged rows that have left the frozen range, and those that have come too late for it.
 
-    def find_purge(self, confined: Sequence[Confined], sources: Sources) -> list[Action]:
-        """Find the greatest age among the rows to freeze that a source has lost, and that are older than all it has."""
+        The third number counts those that have left a source of which it is not known how old its rows are.
+        """
+        kind, terms = Column("_kind", types.VARCHAR), []
+        for scan, freeze, conditions, is_only_scan in plan.confined:
+            if is_only_scan:
+                rows = sources.delta(scan).where(freeze.in_variables("boundary").is_frozen)
+                late = case(all_of(conditions), Text("late"), Text("unwanted"))
+                terms.append(rows.project({kind: case(op(WEIGHT, "<", ZERO), Text("purged"), late)}))
+        terms += (sources.delta(scan).negative().project({kind: Text("lost")}) for scan in plan.other_scans)
+        counts = {
+            Column(f"_{name}", types.BIGINT): coalesce(only_if(total, op(kind, "=", Text(name))), ZERO)
+            for name, total in (
+                ("purged", call("count_star")),
+                ("late", call("sum", WEIGHT)),
+                ("lost", call("count_star")),
+            )
+        }
+        purpose = "Freeze: count the changes to the frozen range"
+        return [Query(purpose, union(*terms).with_weight_column().group((), counts))] if terms else []
+
+    def find_purge(self, plan: OpenPlan, sources: Sources) -> list[Action]:
+        """Find the greatest age among the rows to freeze that a purge has taken from a source."""
         actions, purged = list[Action](), []
-        for number, (scan, freeze, _) in enumerate(confined):
+        for number, (scan, freeze, *_) in enumerate(plan.confined):
             read = columns_of(freeze.age)
             exact: Scalar = read[0] if len(read) == 1 else freeze.age  # a timestamp says more than its day
             time = Column("_time", read[0].type if len(read) == 1 else freeze.age_type)
-            changes = sources.delta(scan).where(freeze.is_crossing).project({time: exact, self._age: freeze.age})
+            changes, timed = sources.delta(scan), {time: exact, self._age: freeze.age}
             lost = Table.scratch(f"{self._key}_freezing_lost_{number}", (time, self._age))
-            rows = changes.with_weight_column().consolidate().negative().unweighted().needing_table(self.before.read())
+            rows = changes.where(freeze.is_crossing).project(timed).with_weight_column().consolidate().negative()
+            rows = rows.unweighted().needing_table(self.before.read())
             actions.append(Create("Freeze: the rows that a source has lost", lost, rows))
-            first = time.twin("_first")
-            oldest = sources.contents(scan).group((), {first: call("min", exact)})
-            older = lost.read().join(oldest).where(any_of([is_null(first), op(time, "<", first)]))
-            purged.append(older.select([self._age]))
+            removed = changes.negative().project(timed).unweighted()
+            purged.append(self._oldest(lost.read(), removed, sources.contents(scan).project({time: exact})))
         if purged:
             newest = union(*purged).group((), {self._age: call("max", self._age)})
             actions.append(Assign("Freeze: how far has a purge come?", _PURGED_ROWS, newest))
         return actions
 
-    def find_kept(self) -> list[Action]:
-        """Fill `kept` with the rows that a purge has overtaken.
+    def _oldest(self, lost: ZSet, removed: ZSet, left: ZSet) -> ZSet:
+        """Keep the lost rows that are older than all that are left, or that end a gap which starts at an earlier age.
 
-        Ages that have vanished from the view show a purge too. Without the logs, it may have reached the next age.
+        The latter need not be older than those that are left, since the view's column may only have their day. And
+        stray rows from before the gap do not count.
         """
+        time, age = lost.columns
+        start, first_age, first, next_ = (
+            time.twin("_start"),
+            age.twin("_start"),
+            time.twin("_first"),
+            time.twin("_next"),
+        )
+        gap = removed.group((), {start: call("min", time), first_age: call("min", age)})
+        after_gap = only_if(call("min", time), op(time, ">=", start))
+        oldest = left.join(gap).group((), {first: call("min", time), next_: after_gap})
+        ends_gap = all_of([op(first_age, "<", age), any_of([is_null(next_), op(time, "<=", next_)])])
+        is_purged = any_of([is_null(first), op(time, "<", first), ends_gap])
+        return lost.join(gap).join(oldest).where(is_purged).select([age])
+
+    def find_kept(self) -> list[Action]:
+        """Fill `kept` with the rows that a purge has overtaken, or may have."""
         age, survivor, vanished = self.freeze.age, self._read(_SURVIVOR), self._read(_VANISHED)
         oldest = self.after.read().group((), {self._age: call("min", age)})
         gone = self.before.read().where(any_of([is_null(survivor), op(age, "<", survivor)]))
-        knows_changes = Cast((variable_value(KNOWS_CHANGES),), types.BOOLEAN)
-        in_doubt = case(all_of([not_null(vanished), not_(knows_changes)]), survivor)
+        suspects = Cast((variable_value(SUSPECTS),), types.VARCHAR)
+        with_oldest = all_of([op(suspects, "=", Text("oldest")), not_null(vanished), not_null(survivor)])
+        suspected = case(with_oldest, survivor, op(suspects, "<>", Text("none")), vanished)
         texts = Cast((Cast((variable_value(PURGED_FILES),), "JSON"),), "VARCHAR[]")
         of_files = call("list_aggregate", Cast((texts,), f"{self.freeze.age_type}[]"), Text("max"))
-        reached = call("greatest", vanished, in_doubt, self._read(_PURGED_ROWS), of_files)
+        kept = self.before.read().where(op(age, "<=", call("greatest", suspected, self._read(_PURGED_ROWS), of_files)))
         return [
             Assign("Freeze: the oldest row that is left", _SURVIVOR, oldest),
             Assign("Freeze: the newest that is older", _VANISHED, gone.group((), {self._age: call("max", age)})),
-            Create(
-                "Freeze: the rows that a purge has overtaken",
-                self.kept,
-                self.before.read().where(op(age, "<=", reached)),
-            ),
+            Create("Freeze: the rows that a purge has overtaken", self.kept, kept),
         ]
 
     def newly_frozen(self) -> ZSet:

@@ -32,22 +32,25 @@ from ivmc.compiler.ir.nodes import (
     where,
 )
 from ivmc.compiler.ir.scalars import SAME, Column, Scalar, columns_of, is_op, reads_only, size, split
+from ivmc.compiler.ir.sources import CLOCK
 
 _LARGEST_INLINED = 400  # nodes in the predicate
 
 
 class Confined(NamedTuple):
-    """A source whose only scan is asked for just the open range."""
+    """A scan that is asked for just the open range."""
 
     scan: Scan
     freeze: Freeze  # over the scan's columns
     conditions: tuple[Scalar, ...]  # the query's own filter on it
+    is_only_scan: bool  # of its source
 
 
 class OpenPlan(NamedTuple):
     root: Node
     stateful: dict[Node, Freeze]  # the operators that keep only open rows, each with the predicate over its columns
     confined: list[Confined]
+    other_scans: list[Scan]  # but for those of the clock
 
 
 def reach(root: Node, freeze: Freeze) -> dict[Node, Freeze]:
@@ -62,14 +65,19 @@ def reach(root: Node, freeze: Freeze) -> dict[Node, Freeze]:
     return found
 
 
-def confined_sources(root: Node, freeze: Freeze) -> list[Confined]:
+def confined_scans(root: Node, freeze: Freeze) -> list[Confined]:
     nodes, readers = graph.nodes(root), graph.readers(root)
     scans = Counter(node.source["key"] for node in nodes if isinstance(node, Scan))
     filters = {node.input: node.conditions for node in nodes if isinstance(node, Filter) and readers[node.input] == 1}
     return [
-        Confined(node, wanted, tuple(one for one in filters.get(node, ()) if not is_fragile(one)))
+        Confined(
+            node,
+            wanted,
+            tuple(one for one in filters.get(node, ()) if not is_fragile(one)),
+            scans[node.source["key"]] == 1,
+        )
         for node, wanted in reach(root, freeze).items()
-        if isinstance(node, Scan) and scans[node.source["key"]] == 1 and wanted.columns
+        if isinstance(node, Scan) and wanted.columns
     ]
 
 
@@ -88,14 +96,23 @@ def only_open(root: Node, freeze: Freeze) -> OpenPlan:
         done[node] = new if any(passed) else filtered(new, wanted)
         if wanted and any(passed) and new.stateful:
             stateful[new] = wanted
-    return OpenPlan(done[root], stateful, confined_sources(root, freeze))
+    confined = confined_scans(root, freeze)
+    return OpenPlan(done[root], stateful, confined, other_scans(root, confined))
+
+
+def other_scans(root: Node, confined: Sequence[Confined]) -> list[Scan]:
+    scans = (node for node in graph.nodes(root) if isinstance(node, Scan) and node.source != CLOCK)
+    return [scan for scan in scans if all(scan is not one.scan for one in confined)]
 
 
 def describe_reach(root: Node, freeze: Freeze) -> str:
     """Say for `explain` how far the open range is pushed down."""
-    scans = ((node, one) for node, one in reach(root, freeze).items() if isinstance(node, Scan) and one.columns)
-    if labels := dict.fromkeys(scan.source["label"] for scan, _ in scans):
-        return f"the open range is pushed down to {', '.join(labels)}"
+    confined = confined_scans(root, freeze)
+    whole = dict.fromkeys(scan.source["label"] for scan in other_scans(root, confined))
+    if labels := dict.fromkeys(one.scan.source["label"] for one in confined if one.scan.source["label"] not in whole):
+        return f"the open range is pushed down to {', '.join(labels)}" + f", but not to {', '.join(whole)}" * bool(
+            whole
+        )
     return "the open range is not pushed down to any source, so a purge is a change, and can alter open rows"
 
 

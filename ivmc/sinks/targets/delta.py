@@ -30,13 +30,11 @@ from ivmc.sql.quoting import digest, exact_paths, identifier, literal
 from ivmc.sql.stored_types import delta_type
 
 FILE_ROWS = 250_000  # a file is written again when one of its rows leaves
-_SMALL_ROWS, _MOST_SMALL = (
-    FILE_ROWS // 4,
-    8,
-)  # so many small files of a partition are merged, in a commit that writes to it
+_SMALL_ROWS, _MOST_SMALL = FILE_ROWS // 4, 8  # so many small files of one partition are merged
 _VACUUM_INTERVAL = 16  # versions
 _APPLICATIONS = [f"ivmc.sink.{part}" for part in (*Mark._fields, "files")]
 _OWN_FILE = re.compile(r"ivmc-sink-[0-9a-f]{32}\.parquet")
+_USUAL_DATE = re.compile(r"\d{4}-(?!.*BC)")
 _BOUNDED = (
     "TINYINT",
     "SMALLINT",
@@ -210,6 +208,9 @@ class DeltaTarget(FilesTarget):
         if "" in values:
             name = self.names[self.partition_by[values.index("")]]
             raise Error(f"Delta reads empty text in a partition column as NULL; use nullif({name}, '') in the view")
+        for i, value in zip(self.partition_by, values, strict=True):
+            if value and self.stored_types[i].startswith(("DATE", "TIMESTAMP")) and not _USUAL_DATE.match(value):
+                raise Error(f"Delta cannot read {value} as a partition of {self.names[i]}; it has the years 1 to 9999")
         is_instant = (self.stored_types[i] == "TIMESTAMP WITH TIME ZONE" for i in self.partition_by)
         texts = (
             value.removesuffix("+00") if value and one else value for value, one in zip(values, is_instant, strict=True)

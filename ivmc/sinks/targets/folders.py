@@ -41,7 +41,10 @@ class Folder(ABC):
     def remove(self, name: str) -> None: ...
 
     def refusal(self, kind: str) -> Error:
-        return Error(f"{self.location} holds files that are no {kind} sink of ivmc's; name a new or an empty folder")
+        found = (
+            f"{self.location} holds files that are no {kind} sink of ivmc's, such as {min(self.files()) or 'itself'}"
+        )
+        return Error(f"{found}; name a new or an empty folder")
 
 
 class _LocalFolder(Folder):

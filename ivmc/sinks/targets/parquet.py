@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -21,6 +22,7 @@ from ivmc.sql.quoting import exact_paths
 from ivmc.sql.stored_types import stored_type
 
 _MARK, _DATA = "_ivmc_sink.json", "ivmc-data.parquet"  # readers of such folders pass over names that start with `_`
+_OWN_FILE = re.compile(rf"([^/=]+=[^/]*/)*{re.escape(_DATA)}")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _CASED = b"ABCDEFGHIJKLMNOPQRSTUVWXYZn_"  # with `n` and `_`, no spelling of NULL stays unescaped
 _LONGEST_NAME = 255  # bytes
@@ -91,11 +93,14 @@ class ParquetTarget(FilesTarget):
         return "/".join([*folders, _DATA])
 
     def _data_files(self) -> list[str]:
-        return [name for name in self.folder.files() if name.rpartition("/")[2] == _DATA]
+        """A copy of the sink's files in some other folder below it is not the sink's."""
+        return [name for name in self.folder.files() if _OWN_FILE.fullmatch(name)]
 
     def compare(self, rows: str) -> Comparison:
         files: defaultdict[Values, list[str]] = defaultdict(list)
-        for name in self._data_files():
+        for name in (name for name in self.folder.files() if name.endswith(".parquet")):
+            if not _OWN_FILE.fullmatch(name) or name.count("/") != len(self.partition_by):
+                return Comparison(problem=f"readers will also find {name} there, which is not the sink's; move it away")
             texts = (folder.partition("=")[2] for folder in name.split("/")[:-1])
             files[tuple(None if text == _NULL else unquote(text) for text in texts)].append(self.folder.path(name))
         return self.compare_files([self.read_files(exact_paths(paths), key) for key, paths in files.items()], rows)

@@ -34,6 +34,7 @@ _FIND = f"""
         SELECT coalesce(obj_description(k.oid, 'pg_constraint'), '') FROM pg_constraint k
         WHERE conrelid = c.oid AND conname = '{_MARK}')
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass(%s)"""
+_REFERRING = "SELECT conrelid::regclass::text FROM pg_constraint WHERE contype = 'f' AND confrelid = %s::regclass"
 _COLUMNS = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped"""
 
@@ -89,6 +90,8 @@ class PostgresTarget(Target):
                 "SELECT current_schema(), parse_ident(%s)", [self.sink["location"]]
             ).fetchall()[0]
             self._path, self._comment = [schema or "public", *parts][-2:], None
+            if any(len(name.encode()) > _LONGEST_NAME for name in self._path):
+                raise Error(f"that name is longer than the {_LONGEST_NAME} bytes that PostgreSQL allows")
             return None
 
     @contextmanager
@@ -107,17 +110,44 @@ class PostgresTarget(Target):
             )
 
     def replace(self, rows: str, mark: Mark) -> None:
-        """Rows are deleted and not truncated, so that readers go on seeing the old ones until the commit."""
         with self._writing(mark):
-            if self._comment is None:
-                self._create()
-            else:
-                self._con.execute(f"DELETE FROM {self._table}")
+            if self._key and self._stored.get("index") == self._index:
                 self._alter()
-            self._copy(f"{self._table} ({', '.join(self._quoted)})", rows)
+                self._replace_by_key(self._staged(rows))
+            else:
+                (self._create if self._comment is None else self._empty)()
+                self._copy(f"{self._table} ({', '.join(self._quoted)})", rows)
             if self._stored.get("index") != self._index:
                 self._add_index()
             self._con.execute(f"ANALYZE {self._table}")
+
+    def _empty(self) -> None:
+        """Rows are deleted and not truncated, so that readers go on seeing the old ones until the commit."""
+        if other := value(self._con, _REFERRING, self._table):
+            raise Error(f"its rows have to be deleted and written again, but {other} refers to them by a foreign key")
+        self._con.execute(f"DELETE FROM {self._table}")
+        self._alter()
+
+    def _replace_by_key(self, staging: str) -> None:
+        """Rows whose key stays are not deleted, so readers keep their own columns, and the rows that refer to them."""
+        con, table = self._con, self._table
+        same = " AND ".join(f"t.{self._quoted[i]} = s.c{i}" for i in self._key)
+        stored, staged = [f"t.{name}" for name in self._quoted], [f"s.c{i}" for i in range(len(self.names))]
+        con.execute(f"ANALYZE {staging}")
+        self._refuse_duplicates(staging, ", ".join(f"c{i}" for i in self._key))
+        values = ", ".join(f"{name} = {new}" for name, new in zip(self._quoted, staged, strict=True))
+        differs = f"ROW({', '.join(stored)})::text <> ROW({', '.join(staged)})::text"
+        new_rows = (
+            f"SELECT {', '.join(staged)} FROM {staging} AS s WHERE NOT EXISTS (SELECT FROM {table} AS t WHERE {same})"
+        )
+        con.execute(f"DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT FROM {staging} AS s WHERE {same})")
+        con.execute(f"UPDATE {table} AS t SET {values} FROM {staging} AS s WHERE {same} AND {differs}")
+        con.execute(f"INSERT INTO {table} ({', '.join(self._quoted)}) {new_rows}")
+
+    def _refuse_duplicates(self, table: str, key: str) -> None:
+        query = f"SELECT ROW({key})::text FROM {table} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
+        if twice := self._con.execute(query).fetchone():
+            raise Error(f"the view has the duplicate key {twice[0]}; choose a key that is unique, or none")
 
     def _create(self) -> None:
         if not value(self._con, "SELECT 1 FROM pg_namespace WHERE nspname = %s", self._path[0]):
@@ -126,7 +156,7 @@ class PostgresTarget(Target):
         self._con.execute(f"CREATE TABLE {self._table} ({columns}, CONSTRAINT {_MARK} CHECK (true))")
 
     def _alter(self) -> None:
-        """Bring the emptied table in line with the view. It stays, with its readers' indexes, columns and grants."""
+        """Give the table the columns of the view. It stays, with its readers' indexes, columns and grants."""
         con, earlier = self._con, self._stored
         if earlier["index"] != self._index:
             con.execute(f"ALTER TABLE {self._table} DROP CONSTRAINT IF EXISTS {earlier['index']}")
@@ -164,8 +194,14 @@ class PostgresTarget(Target):
         return " # ".join(f"hash_array_extended(ARRAY[{names[i]}], {i})" for i in self._hashed) or "0"
 
     def _add_index(self) -> None:
+        """An earlier table that was renamed has kept the index's name. A publication needs a way to identify rows."""
+        index = qualified([self._path[0], self._index])
+        if earlier := value(self._con, "SELECT to_regclass(%s)::oid", index):
+            self._con.execute(f"ALTER INDEX {index} RENAME TO {self._index}_{earlier}")
+        self._con.execute(f"ALTER TABLE {self._table} REPLICA IDENTITY {'DEFAULT' if self._key else 'FULL'}")
         if self._key:
             key = ", ".join(self._quoted[i] for i in self._key)
+            self._refuse_duplicates(self._table, key)
             self._con.execute(f"ALTER TABLE {self._table} ADD CONSTRAINT {self._index} PRIMARY KEY ({key})")
         else:
             self._con.execute(f"CREATE INDEX {self._index} ON {self._table} (({self._hash(self._quoted)}))")

@@ -39,7 +39,7 @@ def bind_freeze(binder: Binder, text: str, columns: Sequence[Column]) -> Freeze:
     boundary = boundary_columns(binder.types(readings))
     predicate = rewrite(written, dict(zip(readings, boundary, strict=True)).get)
     if not only_grows(predicate, boundary) or not all(_never_falls(binder, reading) for reading in readings):
-        raise Error(f"freeze = {text!r} is refused: a frozen row could thaw as time passes. {_ADVICE}")
+        raise Error(f"freeze = {text!r} is refused: as far as can be told, a frozen row could thaw. {_ADVICE}")
     age = next(iter([*ages(predicate, boundary), *columns_of(written), ZERO]))
     return Freeze(predicate, boundary, readings, age, binder.types([age])[0])
 

@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 import ivmc
-from tests.runtime.frozen_places import DAILY, DAY, EventsInDuckDB, definition
+from tests.backends.duckdb.fuzzer.world import deciding
+from tests.runtime.frozen_places import DAILY, DAY, EventsInDuckDB, definition, events
 from tests.support.marks import slow
 
 DAYS = Counter((day, 2, 2) for day in range(10))
@@ -48,6 +49,7 @@ def stored_text(con):
         ("NOT day >= date_trunc('month', current_timestamp + INTERVAL 1 MONTH)", 10),
         ("strftime(day, '%Y-%m-%d') < strftime(current_date - 7, '%Y-%m-%d')", 3),
         ("who::INTEGER < 3", 0),
+        ("age(current_date, day) > INTERVAL 7 DAY", 3),
         ("true", 10),
     ],
 )
@@ -182,6 +184,63 @@ def test_a_view_keeps_its_order(logs):
     logs.purge(3)
     logs.refresh("full")
     assert [day for day, *_ in logs.con.execute("FROM daily").fetchall()] == [*reversed(range(10))]
+
+
+BY_DAY = "SELECT day, count(ts) AS hits, sum(n) AS total FROM dated GROUP BY day"
+CALENDAR = (
+    "SELECT day, count(ts) AS hits, sum(n) AS total FROM range(10) AS c(day) LEFT JOIN dated USING (day) GROUP BY day"
+)
+
+
+@pytest.mark.parametrize(
+    ("query", "verdict"), [(BY_DAY, "step"), (CALENDAR, "park"), slow(BY_DAY, "give up comparing")]
+)
+def test_a_purge_by_another_column_and_past_a_stray_row_is_noticed(logs, query, verdict):
+    logs.con.execute(f"CREATE TABLE dated AS SELECT {DAY} AS day, * FROM events")
+    logs.create(definition(query))
+    logs.con.execute("INSERT INTO dated (day) VALUES (-9000)")
+    with deciding(verdict):
+        logs.refresh()
+        logs.con.execute("DELETE FROM dated WHERE ts < '2030-01-07 06:00'")
+        logs.set_day(30)
+        assert "a purge had overtaken 4" in logs.refresh().reason
+    assert logs.rows() == DAYS
+
+
+def test_a_day_that_is_moved_while_older_ones_stay_is_no_purge(logs):
+    logs.create()
+    logs.con.execute("UPDATE events SET ts = ts + INTERVAL 5 DAY WHERE ts::DATE = '2030-01-04'")
+    logs.set_day(11)
+    logs.refresh()
+    assert logs.rows() == DAYS - Counter([(3, 2, 2), (8, 2, 2)]) + Counter([(8, 4, 4)])
+
+
+def test_files_that_are_read_twice_or_hold_unwanted_rows_are_purged_for_free(tmp_path):
+    logs = with_ten_days(tmp_path, in_files=True)
+    logs.con.execute(f"COPY (SELECT NULL::TIMESTAMP AS ts, 0 AS n, '' AS who) TO '{tmp_path}/logs/000.parquet'")
+    logs.con.execute(f"COPY ({events(0)} LIMIT 0) TO '{tmp_path}/logs/empty.parquet'")
+    halves = "(FROM events WHERE hour(ts) < 12 UNION ALL FROM events WHERE hour(ts) >= 12)"
+    logs.create(definition(DAILY.replace("events", halves)))
+    logs.purge(2)
+    assert logs.refresh().mode == "skipped"
+    logs.purge(3, 6)
+    logs.set_day(20)
+    logs.refresh()
+    assert logs.rows() == DAYS
+
+
+def test_dropping_a_column_that_the_predicate_read_is_refused(logs):
+    logs.create(definition(DAILY.replace("SELECT", "SELECT NULL::INT AS hold,"), "day < 3 AND hold IS NULL"))
+    with pytest.raises(ivmc.Error, match=r"3 frozen rows.*first take it out of the predicate"):
+        logs.create(definition(freeze="day < 3"))
+
+
+def test_an_edit_keeps_the_time_zone(logs):
+    query = "SELECT (ts AT TIME ZONE 'UTC')::DATE AS day, count(*) AS hits FROM events GROUP BY ALL"
+    logs.create(definition(query, "day < '2030-01-04'"))
+    logs.con.execute("SET TimeZone = 'America/Lima'")
+    logs.create(definition(query.replace("count(*)", "count(n)"), "day < '2030-01-04'"))
+    assert [hits for _, hits in logs.rows()] == [2] * 10
 
 
 def test_a_script_is_refused_and_a_drop_leaves_nothing(purged):

@@ -1,6 +1,7 @@
 """Delta tables and Hive folders."""
 
 import io
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from deltalake import write_deltalake
 import ivmc
 from ivmc.sinks.targets import delta
 from tests.sinks.declared.targets import Delta, Parquet, assert_delivered
+from tests.support.connections import connect
 
 TEXTS = [
     "../..",
@@ -153,3 +155,28 @@ def test_both_follow_their_view_in_s3(db, bucket, monkeypatch):
     rows = {name.split("/")[1]: pq.read_table(io.BytesIO(data))["v"].to_pylist() for name, data in found.items()}
     assert {name: sorted(values) for name, values in rows.items()} == {"k=1": [10, 20], "k=3": [30]}
     assert all(ivmc.verify(db.con))
+
+
+@pytest.mark.parametrize("day", ["20260-01-01", "infinity", "0044-03-15 (BC)"])
+def test_a_date_that_delta_cannot_read_is_never_committed(db, day):
+    db.run("CREATE TABLE days AS SELECT DATE '2026-01-01' AS day, 1 AS n")
+    create(db, target := Delta("partition_by = 'day'"), "FROM days")
+    with pytest.raises(ivmc.SinkError, match="the years 1 to 9999"):
+        change(db, f"INSERT INTO days VALUES ('{day}', 2)")
+    change(db, "DELETE FROM days WHERE n = 2")
+    assert_delivered(db.con, target)
+
+
+def test_a_copy_inside_the_folder_is_reported_and_left_alone(db):
+    create(db, Parquet("partition_by = 'k'"))
+    shutil.copytree("out/k=1", "out/backup/k=1")
+    ivmc.refresh(db.con, mode="full")
+    assert "backup/k=1/ivmc-data.parquet" in ivmc.verify(db.con, "s")[0].reason
+
+
+def test_two_databases_that_share_a_target_are_warned(db):
+    create(db, target := Parquet())
+    ivmc.create(connect(), f"CREATE MATERIALIZED VIEW v AS SELECT 1; CREATE SINK s FROM v WITH ({target.options})")
+    with pytest.warns(UserWarning, match="no other database has a sink"):
+        ivmc.refresh(db.con)
+    assert_delivered(db.con, target)

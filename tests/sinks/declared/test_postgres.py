@@ -123,3 +123,39 @@ def test_a_server_that_is_down_is_made_up_for(db, server):
         server.start()
     ivmc.refresh(db.con)
     assert_delivered(db.con, target)
+
+
+def test_a_rewrite_by_key_leaves_the_rows_that_refer_to_it(db, server):
+    create(db, target := Postgres(server, "k"))
+    target.run("CREATE TABLE notes (k int REFERENCES report ON DELETE CASCADE); INSERT INTO notes VALUES (1)")
+    db.run("UPDATE t SET k = 3 WHERE k = 2")
+    ivmc.refresh(db.con, mode="full")
+    create(db, target, edited := TOTALS.replace("sum(v) AS total", "count(*) AS n, avg(v) AS total"))
+    assert_delivered(db.con, target)
+    target.options = target.options.replace("key = 'k'", "key = 'k, n'")
+    with pytest.raises(ivmc.SinkError, match="notes refers to them"):
+        create(db, target, edited)
+    assert target.run("TABLE notes") == [(1,)]
+
+
+def test_a_table_that_was_renamed_away_is_made_again_and_can_be_published(db, server):
+    create(db, target := Postgres(server))
+    target.run("ALTER TABLE report RENAME TO earlier; CREATE PUBLICATION everything FOR ALL TABLES")
+    for total in (1, 2):
+        db.run(f"UPDATE t SET v = {total}")
+        ivmc.refresh(db.con)
+        assert_delivered(db.con, target)
+
+
+def test_a_table_is_named_after_its_sink(db, server):
+    target = Postgres(server)
+    sinks = (f"CREATE SINK {name} FROM v WITH (postgres = '{target.dsn}');" for name in ('"a.b-c"', "Reports.Daily"))
+    ivmc.create(db.con, TOTALS + "".join(sinks))
+    assert len(target.run('TABLE "a.b-c" UNION ALL TABLE reports.daily')) == 4
+
+
+def test_a_view_may_not_read_a_replica_of_its_sink(db, server):
+    create(db, target := Postgres(server, "k"))
+    replica = f"CREATE SOURCE back WITH (postgres = '{target.dsn}', table = 'public.report');"
+    with pytest.raises(ivmc.Error, match="would read what is written to report"):
+        ivmc.create(db.con, f"{replica} CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT k, total FROM back")

@@ -166,8 +166,10 @@ class FilesCapture(Suspendable, Scriptable):
         replaced = self._to_retract(run, changes)
         changed_bytes = self.offset["bytes"] if is_reread else sum(change.size or 0 for change in replaced)
         if not self.offset["has_copy"] and (replaced or is_reread):
-            self._note_loss(run, listing, replaced)
-            return Found(f"a file of {self.label} was rewritten or removed, and no snapshot was kept", is_behind=True)
+            self._note_loss(run, listing, changes, replaced)
+            cause = f"a file of {self.label} was rewritten or removed"
+            cause = cause if replaced else f"DuckDB may now infer another format for {self.label}"
+            return Found(f"{cause}, and no snapshot was kept", is_behind=True)
         if budget is not None and changed_bytes > max(_CHEAP_BYTES, _MUCH * self.offset["bytes"]):
             self._remember(run, changes)
             return Found(f"much of {self.label} was rewritten", is_behind=True, is_over_budget=True)
@@ -184,10 +186,12 @@ class FilesCapture(Suspendable, Scriptable):
             self.offset["has_copy"] = False
         return Found()
 
-    def _note_loss(self, run: Executor, listing: Sequence[Listed], replaced: Sequence[FileChange]) -> None:
+    def _note_loss(
+        self, run: Executor, listing: Sequence[Listed], changes: Sequence[FileChange], replaced: Sequence[FileChange]
+    ) -> None:
         """Have a snapshot kept from now on. Under a frozen view, where files are meant to go, only a rewrite does."""
-        removed = {change.file for change in replaced if change.size is None}
-        self.offset["is_rewritten"] = "open_files" not in self.offset or len(removed) < len(replaced)
+        removed = {change.file for change in changes if change.size is None}
+        self.offset["is_rewritten"] = "open_files" not in self.offset or any(one.size is not None for one in replaced)
         if known := self.offset.get("open_files"):
             earlier = {file for (file,) in run.rows(f"SELECT _file FROM {self._known}")}
             left = len(earlier.intersection(one.file for one in listing))

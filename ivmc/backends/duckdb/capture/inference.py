@@ -73,7 +73,11 @@ class Inference:
             sniff = f"SELECT {wanted} FROM sniff_csv({path}{options}, force_match = false)"
             [row] = self.run.rows(sniff, purpose)
             found["marks"], found["layout"] = dict(zip(_SPELLINGS, row, strict=False)), list(row[3:6])
-            found["has_guessed_dates"] = any(form and not form.startswith("%Y-%m-%d") for form in row[6:])
+            given = {name.replace("_", "") for name in self.source["options"]}
+            guessed = (
+                form for name, form in zip(("dateformat", "timestampformat"), row[6:], strict=True) if name not in given
+            )
+            found["has_guessed_dates"] = any(form and not form.startswith("%Y-%m-%d") for form in guessed)
         elif self.format == "json" and ("DATE" in self.columns or "TIME" in self.columns):
             kept = (name for name in ("format", "compression", "ignore_errors") if name in self.source["options"])
             options = "".join(f", {name} = {self.source['options'][name]}" for name in kept)

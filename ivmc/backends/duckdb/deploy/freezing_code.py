@@ -41,7 +41,7 @@ def is_open_sql(view: ViewFreeze) -> str:
 def print_freezing(
     key: str, view: ViewFreeze, plan: PhysicalPlan, opened: OpenPlan | None, writer: Writer
 ) -> FreezingCode:
-    result, sources, confined = plan.result, CapturedSources(), opened.confined if opened else []
+    result, sources = plan.result, CapturedSources()
     freezing, rows = Freezing(key, view.on(result.columns), result.columns), result.table.read()
     frozen = stored_frozen(key, view, result.columns)
     correction = Table.scratch(f"{key}_freezing_correction", (*result.columns, WEIGHT))
@@ -56,8 +56,8 @@ def print_freezing(
         boundary=view.boundary_query,
         is_open=is_open_sql(view),
         before=writer.statements([freezing.set_aside(freezing.before, rows)])[0],
-        count_changes=writer.statements(freezing.count_changes(confined, sources)),
-        find_purge=writer.statements(freezing.find_purge(confined, sources)),
+        count_changes=writer.statements(freezing.count_changes(opened, sources) if opened else ()),
+        find_purge=writer.statements(freezing.find_purge(opened, sources) if opened else ()),
         find_kept=writer.statements([freezing.set_aside(freezing.after, rows), *freezing.find_kept()]),
         freeze=writer.statements([newly_frozen])[0],
         restore=Delta(

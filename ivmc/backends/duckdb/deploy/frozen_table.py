@@ -32,7 +32,10 @@ class FrozenTable:
         self._old = old = catalog.views.get(bound.key)
         self._stored = catalog.states[bound.key].get("frozen") if old else None
         columns, now = old["columns"] if old else (), present(catalog.session) if bound.freeze else ""
-        self._transition = Transition(binder, label(bound.path), self._stored, columns, bound.freeze, now)
+        has_new_query = old is not None and old["definition"]["query"] != bound.definition["query"]
+        self._transition = Transition(
+            binder, label(bound.path), self._stored, columns, bound.freeze, now, has_new_query
+        )
 
     def refuse_loss(self) -> None:
         if not self._stored or not self._stored["rows"]:
@@ -72,7 +75,7 @@ class FrozenTable:
             target = transition.target()
             stays, becomes = transition.conditions(target)
             purged = purged_ages(self._catalog, self._old) if self._old and transition.has_same_range else []
-            for name, value in purge_variables(purged, knows_changes=False).items():
+            for name, value in purge_variables(purged, transition.suspects).items():
                 executor.set_variable(name, value)
             if old := self._old_rows():
                 executor.run_all(

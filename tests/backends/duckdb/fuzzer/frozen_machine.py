@@ -148,8 +148,10 @@ class FrozenLifecycle(RuleBasedStateMachine):
         found, vanished = Counter(self.con.execute("FROM v").fetchall()), self.model.vanished(rows, self.today, days)
         least = max(vanished, default=date.min)
         survivor = min((row[0] for row in rows if row[0] and row[0] > least), default=least) if vanished else least
-        in_doubt = [survivor, *(day for day in self.lost if day > least)]
-        for kept_up_to in (least, *(in_doubt if "a purge had overtaken" in reason else ())):
+        allowed = [least, survivor, *self.lost] if "a purge had overtaken" in reason else [date.min]
+        # A purge is certain where a day has lost batches, and no batch is as old as they were.
+        certain = max((day for day in self.lost if day < min(self.batches.values())), default=date.min)
+        for kept_up_to in (max(day, certain) for day in allowed):
             model = deepcopy(self.model)
             model.refresh(rows, self.today, days, kept_up_to)
             if found == model.frozen + model.open:
