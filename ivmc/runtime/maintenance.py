@@ -24,7 +24,9 @@ def maintain(transaction: Transaction, key: str, mode: str, clock: Callable[[], 
     with transaction.maintenance(key, mode) as work:
         view, state = transaction.catalog.views[key], transaction.catalog.states[key]
         inputs = [transaction.input(key, source) for source in source_keys(view)]
-        load = _workload(work, inputs)
+        # A frozen view's sources are captured even while it is parked, so that time is no reason to park it.
+        unavoidable = work.capture_seconds if "frozen" in state else 0
+        load = _workload(work, inputs)._replace(capture_seconds=work.capture_seconds - unavoidable)
         try:
             work.check()
             load = _with_changes(load, inputs, work)
@@ -45,7 +47,7 @@ def maintain(transaction: Transaction, key: str, mode: str, clock: Callable[[], 
     run["reason"] = "; ".join([run["reason"], *outcome.notes])
     if decision.action == "step" and not repair:
         run["costliest"] = costliest(work.capture_shares, outcome.profile)
-    costs = policy.learn(state, load, mode, decision.action, seconds, query_seconds)
+    costs = policy.learn(state, load, mode, decision.action, seconds - unavoidable, query_seconds)
     may_differ = any(counts) or repair or mode == "full" or (outcome.has_hidden_order and decision.action != "skip")
     state["changed_at"] = run["at"] if may_differ else changed_at(state)
     state.update({"last": run, "parked": decision.parked, "costs": costs})

@@ -9,7 +9,7 @@ import ivmc
 from tests.benchmarks.tpch import connect, seconds
 from tests.support.comparison import assert_same, digest
 
-DAYS, KEPT, PERIOD, ROWS_PER_DAY = 400, 30, 40, 240_000
+DAYS, KEPT, PERIOD, ROWS_PER_DAY = 400, 30, 40, 120_000
 ROLLUPS = {
     "pages": "SELECT ts::DATE AS day, page, count(*) AS requests, sum(bytes) AS bytes FROM {logs} GROUP BY ALL",
     "visitors": "SELECT ts::DATE AS day, count(DISTINCT visitor) AS visitors FROM {logs} GROUP BY ALL",
@@ -34,7 +34,7 @@ def retention(args):
         archive.mkdir()
         for number in range(DAYS):
             day = date(2100, 1, 1) + timedelta(number)
-            _write_day(writer, logs, day)
+            writing = seconds(_write_day, writer, logs, day)  # the same work each day, so it shows the machine's pace
             for folder in logs.glob(f"h={day - timedelta(KEPT)}-*"):
                 folder.rename(archive / folder.name)
             con.execute(f"CREATE OR REPLACE TEMP MACRO now() AS TIMESTAMPTZ '{day} 12:00:00'")
@@ -45,16 +45,18 @@ def retention(args):
                 )
                 continue
             took = seconds(lambda: modes.extend(result.mode for result in ivmc.refresh(con)))
-            times, sizes = periods.setdefault(number // PERIOD, ([], []))
+            times, ratios, sizes = periods.setdefault(number // PERIOD, ([], [], []))
             times.append(took)
+            ratios.append(took / writing)
             if number % 5 == 0:
                 status = ivmc.status(con)
                 sizes.append(sum(one.state_bytes for one in (*status.views, *status.sources)))
         for view, query in ROLLUPS.items():
             assert_same(digest(con, f"FROM {view}"), digest(con, query.format(logs=f"'{name}/*/*/*.parquet'")), view)
-    rows = {period: (median(times), max(sizes)) for period, (times, sizes) in periods.items() if period}
-    for period, (took, size) in rows.items():
-        print(f"from day {period * PERIOD:3}: {took * 1000:4.0f} ms, state {size / 1e6:.2f} MB")
+    rows = {period: (*map(median, lists[:2]), max(lists[2])) for period, lists in periods.items() if period}
+    for period, (took, ratio, size) in rows.items():
+        refresh = f"{took * 1000:4.0f} ms, {ratio:.2f} times the writing of a day's files"
+        print(f"from day {period * PERIOD:3}: {refresh}; state {size / 1e6:.2f} MB")
     spreads = (max(values) / min(values) for values in zip(*rows.values(), strict=True))
-    print("largest over smallest: time {:.2f}, state {:.2f}".format(*spreads))
+    print("largest over smallest: time {:.2f}, time beside the writing {:.2f}, state {:.2f}".format(*spreads))
     print(f"{modes.count('incremental')} of {len(modes)} refreshes were steps; the rollups equal those of all data")
