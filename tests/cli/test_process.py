@@ -68,7 +68,7 @@ def test_an_idle_refresh_loads_no_compiler():
         "sqlglot",
         "pandas",
         "numpy",
-        "ivmc.compiler.ir",
+        "ivmc.compiler.ir.scalars",  # which all of the IR imports, but for its stored records
         "ivmc.compiler.rewrite",
         "ivmc.compiler.delta",
         "ivmc.compiler.plan",

@@ -126,7 +126,7 @@ def test_a_parked_view_sees_a_file_go_that_could_not_be_captured(db, monkeypatch
     db.create(totals="SELECT k, sum(v) AS total FROM '*.csv' GROUP BY k")
     write_numbers(2)
     with monkeypatch.context() as patch:
-        patch.setattr(FilesCapture, "_add", lambda _, run, rows: run.rows("SELECT error('no luck')"))
+        patch.setattr(FilesCapture, "_add", lambda _, run, *rest: run.rows("SELECT error('no luck')"))
         db.refresh()
     assert ivmc.status(db.con).views[0].parked
     Path("2.csv").unlink()
