@@ -25,7 +25,9 @@ def matching_files(store: Any, pattern: str) -> dict[str, Any]:
         is_flat = "**" not in pattern and pattern.count("/") == folder.count("/") + 1
         try:
             listed = store.ls(folder, detail=True) if is_flat else store.find(folder, detail=True).values()
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if error.__cause__:  # the server has refused, as it does for a missing bucket; a missing folder is empty
+                raise
             listed = []
         found = {one["name"]: one for one in listed if matches(one["name"])}
     return {name: found[name] for name in sorted(found) if found[name]["type"] == "file" and not name.endswith("/")}
