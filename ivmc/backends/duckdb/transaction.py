@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ivmc.backends.duckdb import history
@@ -189,7 +189,10 @@ class DatabaseTransaction(Transaction):
     @contextmanager
     def maintenance(self, view: str, mode: str) -> Iterator[Maintenance]:
         assert self._capturing
-        with at_boundary(self.catalog, self.catalog.states[view].get("frozen")), self._logs.executor.scope():
+        with ExitStack() as freezing:
+            if frozen := self.catalog.states[view].get("frozen"):
+                freezing.enter_context(at_boundary(self.catalog, frozen))
+                freezing.enter_context(self._logs.executor.scope())
             yield DatabaseMaintenance(self._capturing, self.catalog.views[view], mode, self._notes.get(view, ""))
 
     def save_refresh(self, runs: Mapping[str, Run]) -> None:
