@@ -17,21 +17,26 @@ def capture(args):
         with opened("keyless", rows) as shop:
             for mode in TABLE_MODES:
                 measure(shop, mode, args.rounds)
+            measure(shop, "append", args.rounds, deletes=False)
         with opened("files", rows) as shop:
             for is_rewritten in (False, True):
                 measure(shop, "auto", args.rounds, is_rewritten)
 
 
-def measure(shop, mode, rounds, is_rewritten=False):
+def measure(shop, mode, rounds, is_rewritten=False, deletes=True):
     with shop.databases() as (con, plain):
         [created] = ivmc.create(con, QUERIES[VIEW], mode, name=VIEW)
         if is_rewritten:
             shop.write_empty_file(con)
             ivmc.refresh(con, mode="incremental")
+        if mode == "append" and deletes:  # the first delete starts a snapshot
+            for one in (con, plain):
+                one.execute("DELETE FROM events WHERE event_id = (SELECT min(event_id) FROM events)")
+            ivmc.refresh(con, mode="incremental")
         con.execute("CHECKPOINT")
         found = []
         for turn in range(1, rounds + 1):
-            shop.append([con, plain], NEW_EVENTS, turn)
+            shop.append([con, plain], NEW_EVENTS, turn, deletes)
             [result] = ivmc.refresh(con, mode="incremental")
             assert result.mode == "incremental", result.reason
             found.append((capture_seconds(result, created.sources[0].source), result.seconds))

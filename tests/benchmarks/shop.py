@@ -145,9 +145,9 @@ class Shop:
             _run(databases, f"UPDATE events SET amount = amount + 1, latency = latency + 1 WHERE {corrected}")
         self._add(databases, f"round_{turn:03}", new)
 
-    def append(self, databases, count, turn):
+    def append(self, databases, count, turn, deletes=True):
         """Events arrive, and in a table, a tenth as many of the latest are deleted. Every mode allows that."""
-        if not self._has_files:
+        if deletes and not self._has_files:
             _run(databases, f"DELETE FROM events WHERE event_id >= {self._next - count} AND event_id % 10 = 0")
         self._add(databases, f"round_{turn:03}", self._new_events(count, turn))
 
