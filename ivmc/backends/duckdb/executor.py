@@ -129,6 +129,10 @@ class Executor:
         self._variables.append(name)
         self.session.run_once(f"SET VARIABLE {identifier(name)} = {literal(value)}")
 
+    def set_variables(self, values: dict[str, str]) -> None:
+        for name, value in values.items():
+            self.set_variable(name, value)
+
     def provide(self, variable: str, view: str, value: Callable[[], str]) -> None:
         """Set a variable on which a view depends, once a statement names that view."""
         self._providers[variable] = view, value

@@ -51,11 +51,11 @@ class Freezer:
         self.counts = FreezeCounts()
         with self._running():
             if query := self._code["boundary"]:
-                self._set({NOW: present(self._catalog.session)})
+                self._executor.set_variables({NOW: present(self._catalog.session)})
             self._next = list(self._catalog.session.rows(query)[0]) if query else frozen["boundary"]
             self._is_moving = self._next != frozen["boundary"]
             if self._is_moving:
-                self._set(variables("next_boundary", self._next))
+                self._executor.set_variables(variables("next_boundary", self._next))
                 self._executor.keep_tables([self._code["before"], *self._code["find_purge"], *self._code["find_kept"]])
                 self._executor.run(self._code["before"])
 
@@ -74,7 +74,7 @@ class Freezer:
         if not self._is_moving:
             return
         with self._running():
-            self._set(purge_variables(purged, counts.suspects))
+            self._executor.set_variables(purge_variables(purged, counts.suspects))
             executor.run_all(code["find_kept"][:-1])
             counts.kept, counts.frozen = executor.write(code["find_kept"][-1]), executor.write(code["freeze"])
             if counts.kept:
@@ -82,10 +82,6 @@ class Freezer:
             executor.run_all(code["trim"] if has_state else ())
         self._frozen.update({"boundary": self._next, "rows": self._frozen["rows"] + counts.frozen})
         share_boundary(self._catalog, self._view, self._frozen)
-
-    def _set(self, values: dict[str, str]) -> None:
-        for name, value in values.items():
-            self._executor.set_variable(name, value)
 
     @contextmanager
     def _running(self) -> Iterator[None]:

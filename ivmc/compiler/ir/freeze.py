@@ -73,7 +73,7 @@ class Freeze:
 
     @property
     def is_frozen(self) -> Scalar:
-        return Op("TRY", (self.predicate,)) if is_fragile(self.predicate) else self.predicate
+        return tried(self.predicate)
 
     @property
     def is_open(self) -> Scalar:
@@ -83,6 +83,11 @@ class Freeze:
     def is_crossing(self) -> Scalar:
         """Return the condition for a row that the boundary passes on its way to the next one."""
         return all_of([self.in_variables("next_boundary").is_frozen, self.in_variables("boundary").is_open])
+
+
+def tried(value: Scalar) -> Scalar:
+    """Return an expression that is NULL where this one would fail."""
+    return Op("TRY", (value,)) if is_fragile(value) else value
 
 
 def _not_true(condition: Scalar) -> Scalar:
@@ -99,6 +104,10 @@ def atoms(condition: Scalar) -> list[Scalar]:
     return [atom for part in condition.args for atom in atoms(part)] if is_op(condition, "AND", "OR") else [condition]
 
 
+def _timed_atoms(predicate: Scalar, boundary: Collection[Column]) -> list[Scalar]:
+    return [atom for atom in atoms(predicate) if any(column in boundary for column in columns_of(atom))]
+
+
 def row_values(scalar: Scalar, boundary: Collection[Column]) -> list[Scalar]:
     """List the largest parts of an expression that read a row's columns, and not the boundary."""
     read = columns_of(scalar)
@@ -109,14 +118,12 @@ def row_values(scalar: Scalar, boundary: Collection[Column]) -> list[Scalar]:
 
 def ages(predicate: Scalar, boundary: Collection[Column]) -> list[Scalar]:
     """List the values that a predicate compares with its boundary."""
-    timed = (atom for atom in atoms(predicate) if any(column in boundary for column in columns_of(atom)))
-    return [value for atom in timed for value in row_values(atom, boundary)]
+    return [value for atom in _timed_atoms(predicate, boundary) for value in row_values(atom, boundary)]
 
 
 def only_grows(predicate: Scalar, boundary: Collection[Column]) -> bool:
     """Tell whether a predicate that is true for a row stays so as the boundary rises, and is so for older rows."""
-    timed = [atom for atom in atoms(predicate) if any(column in boundary for column in columns_of(atom))]
-    compared = ((atom, row_values(atom, boundary)) for atom in timed)
+    compared = ((atom, row_values(atom, boundary)) for atom in _timed_atoms(predicate, boundary))
     return all(
         _slope(atom, boundary) == 1 and len(values) <= 1 and _slope(atom, values) in (0, -1)
         for atom, values in compared

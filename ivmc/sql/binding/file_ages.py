@@ -7,14 +7,12 @@ from dataclasses import replace
 
 from ivmc.compiler.ir import graph, types
 from ivmc.compiler.ir.boundary import FileAges
-from ivmc.compiler.ir.effects import is_fragile
-from ivmc.compiler.ir.freeze import Freeze, ages, atoms
+from ivmc.compiler.ir.freeze import Freeze, ages, atoms, tried
 from ivmc.compiler.ir.nodes import Node
 from ivmc.compiler.ir.scalars import (
     FALSE,
     Cast,
     Column,
-    Op,
     Scalar,
     all_of,
     call,
@@ -54,9 +52,9 @@ def _file_ages(view: str, confined: Confined, binder: Binder) -> FileAges:
     freeze = confined.freeze
     is_open = all_of([freeze.in_variables("file_boundary").is_open, *confined.conditions])
     read = columns_of(*freeze.columns, *confined.conditions)
-    newest = {value: _greatest(_tried(value)) for value in (freeze.age, *ages(freeze.predicate, freeze.boundary))}
+    newest = {value: _greatest(tried(value)) for value in (freeze.age, *ages(freeze.predicate, freeze.boundary))}
     untimed = (atom for atom in atoms(freeze.predicate) if reads_only(atom, freeze.columns))
-    always = {atom: call("bool_and", coalesce(_tried(atom), FALSE)) for atom in untimed}
+    always = {atom: call("bool_and", coalesce(tried(atom), FALSE)) for atom in untimed}
     summary = [*newest.items(), *always.items()]
     stored = {
         value: Cast((call("list_extract", _SUMMARY, number(position)),), type_)
@@ -71,10 +69,6 @@ def _file_ages(view: str, confined: Confined, binder: Binder) -> FileAges:
         is_frozen=as_sql(freeze.over(stored).in_variables("file_boundary").is_frozen, {_SUMMARY: _SUMMARY.name}),
         age_type=freeze.age_type,
     )
-
-
-def _tried(value: Scalar) -> Scalar:
-    return Op("TRY", (value,)) if is_fragile(value) else value
 
 
 def _greatest(age: Scalar) -> Scalar:

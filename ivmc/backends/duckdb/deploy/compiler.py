@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from ivmc.backends.duckdb.capture.reading import CapturedSources
+from ivmc.backends.duckdb.deploy.delta_code import print_delta
 from ivmc.backends.duckdb.deploy.freezing_code import is_open_sql, print_freezing, stored_frozen, with_sort_keys
 from ivmc.backends.duckdb.deploy.shared_arrangements import SharedArrangement, shared_arrangements
-from ivmc.backends.duckdb.records import Arrangement, Code, Delta, StoredView, with_frozen_rows
+from ivmc.backends.duckdb.records import Arrangement, Code, StoredView, with_frozen_rows
 from ivmc.compiler.delta.zset import Table
 from ivmc.compiler.ir import graph
 from ivmc.compiler.ir.nodes import Node, Scan, Store, Strategy, TopK, Window
@@ -152,10 +153,10 @@ class Compiler:
             arrangements=arrangements,
             recompute=recompute,
             refill=refill,
-            step=_delta(stepping, plan.step),
+            step=print_delta(stepping, plan.step),
             uncancelled=writer.statements(plan.uncancelled),
             remember=writer.statements([remember])[0],
-            compare=_delta(writer, compare),
+            compare=print_delta(writer, compare),
             shown=writer.text(plan.result.shown()),
         )
         if bound.freeze:
@@ -185,11 +186,6 @@ class Compiler:
             plain(f"DELETE FROM {own(table)}", f"{label(bound.path)}: remove its rows", writes=table, reads=[]),
             plain(f"INSERT INTO {own(table)} FROM (\n{query})", purpose, writes=table),
         ]
-
-
-def _delta(writer: Writer, delta: planning.Delta) -> Delta:
-    statements, publish, count = map(writer.statements, (delta.statements, delta.publish, delta.count))
-    return Delta(statements=statements, publish=publish, count=count)
 
 
 def _has_several_answers(node: Node) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ivmc.backends.duckdb.capture.reading import CapturedSources
-from ivmc.backends.duckdb.records import Delta, FreezingCode, frozen_table
+from ivmc.backends.duckdb.deploy.delta_code import print_delta
+from ivmc.backends.duckdb.records import FreezingCode, frozen_table
 from ivmc.compiler.delta.zset import HANDLE, WEIGHT, Table, ZSet
 from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.scalars import Column, keep, null_as
@@ -60,11 +61,7 @@ def print_freezing(
         find_purge=writer.statements(freezing.find_purge(opened, sources) if opened else ()),
         find_kept=writer.statements([freezing.set_aside(freezing.after, rows), *freezing.find_kept()]),
         freeze=writer.statements([newly_frozen])[0],
-        restore=Delta(
-            statements=writer.statements(restore.statements),
-            publish=writer.statements(restore.publish),
-            count=writer.statements(restore.count),
-        ),
+        restore=print_delta(writer, restore),
         trim=writer.statements(_trim(plan.states[node], freeze) for node, freeze in stateful),
     )
 

@@ -75,8 +75,7 @@ class FrozenTable:
             target = transition.target()
             stays, becomes = transition.conditions(target)
             purged = purged_ages(self._catalog, self._old) if self._old and transition.has_same_range else []
-            for name, value in purge_variables(purged, transition.suspects).items():
-                executor.set_variable(name, value)
+            executor.set_variables(purge_variables(purged, transition.suspects))
             if old := self._old_rows():
                 executor.run_all(
                     writer.statements([Create("", freezing.before, transition.converted(old).where(becomes))])
