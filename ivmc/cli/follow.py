@@ -7,7 +7,6 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
 
 from duckdb import DuckDBPyConnection as Connection
 
@@ -32,10 +31,10 @@ def follow_until_terminated(
     logs_text: bool,
 ) -> None:
     """A failure is reported once for as long as it lasts. `after_step` is also called at the start, without results."""
-    with _alarm_on_sigterm() as alarm, db.open() as con:
+    with _alarm_on_sigterm() as alarm, db.open() as con, open_backend(con) as backend:
         check_names(con, views)
         reported, is_owed = "", True  # whether `after_step` has yet to succeed
-        for done in follow(partial(open_backend, con), Request(views, mode, keep_going), alarm, pause):
+        for done in follow(backend, Request(views, mode, keep_going), alarm, pause):
             raise_if_interrupted()
             problem = done.problem
             if done.is_step and logs_text:

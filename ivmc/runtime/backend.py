@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 from ivmc.errors import Error
 from ivmc.runtime.catalog import Catalog
 from ivmc.runtime.failures import ViewsError
-from ivmc.runtime.records import DeclaredSink, Run, View
+from ivmc.runtime.records import DeclaredSink, Receipt, Run, View
 from ivmc.runtime.reports import Action, Captured, Comparison, DeclaredReport, Draft, Outcome, SourceReport, Storage
 from ivmc.runtime.selection import Request, Selection
 from ivmc.sources.base import Position, Source
@@ -109,6 +109,7 @@ class Transaction(ABC):
 
     catalog: Catalog
     has_savepoints = False  # whether it can go on after the work on one view has failed
+    outlasts_commit = False  # whether it can still give the views' changes afterwards, until something else writes
     rebuilt: Mapping[str, Run] = {}  # the views that `capture` has had to compile and build again
 
     # Inspecting
@@ -211,9 +212,17 @@ class Transaction(ABC):
     def changed_rows(self, view: str, since: int | None) -> str:
         """Return a query for the changes after a step, or for all rows. Its last column is a signed weight."""
 
+    def has_few_changes(self, view: str, since: int) -> bool:
+        """Tell whether `changed_rows` reads only a few rows, by a query that is the same from step to step."""
+        return False
+
     @abstractmethod
     def save_consumers(self, view: str) -> None:
         """Save the catalog, and from now on keep just those changes of a view that some reader has yet to read."""
+
+    def pass_changes(self, view: str) -> None:
+        """Do the same in a refresh, before its first view, once some cursors have moved."""
+        self.save_consumers(view)
 
 
 class Sinks(ABC):
@@ -228,15 +237,15 @@ class Sinks(ABC):
         """Refuse a target that one of these views, from which the sink's rows come, would read."""
 
     @abstractmethod
-    def deliver(self, keys: Collection[str], request: Request) -> dict[str, str]:
-        """Bring sinks up to date with what has been committed. Return the failures, by label."""
+    def deliver(self, keys: Collection[str], request: Request, committed: Transaction | None = None) -> dict[str, str]:
+        """Bring sinks up to date with what has been committed, by this transaction. Return the failures, by label."""
 
     @abstractmethod
     def compare(self, transaction: Transaction, sink: DeclaredSink) -> Comparison: ...
 
 
 class Backend(ABC):
-    """A backend stores views and computes them. An instance serves one call, on one thread."""
+    """A backend stores views and computes them. An instance serves one call or one follower, on one thread."""
 
     name: ClassVar[str]
     lacks: ClassVar[Mapping[str, str]] = {}  # the features that it lacks, each with what to do instead
@@ -244,6 +253,7 @@ class Backend(ABC):
     session: Session  # a connection to DuckDB, on which sinks read the views' rows
     links = Links()  # to the servers of sources and sinks
     captured: Container[str] = ()  # sources that have not been written since their changes were last captured
+    receipts: Mapping[str, Receipt] = {}  # by sink: those that are left for the next transaction to record
 
     @property
     @abstractmethod

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import select
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, closing
+from collections.abc import Collection, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from ivmc.compiler.ir.sources import CLOCK, is_in_database
@@ -39,15 +39,14 @@ class Round:
         return Round([one for one in self.results if one.view not in self.restless]).is_step
 
 
-def follow(
-    open_backend: Callable[[], AbstractContextManager[Backend]], request: Request, alarm: int, pause: float | None
-) -> Iterator[Round]:
+def follow(backend: Backend, request: Request, alarm: int, pause: float | None) -> Iterator[Round]:
     """Refresh again and again, until the descriptor `alarm` can be read. Nothing else may write to the database.
 
     Sources that have no stream are polled, with this `pause` if one is given.
     """
     with closing(Links(are_kept=True)) as links:
-        follower, least, earlier = _Follower(open_backend, request, links), _SHORTEST_PAUSE, 0.0
+        backend.links = links
+        follower, least, earlier = _Follower(backend, request), _SHORTEST_PAUSE, 0.0
         while not select.select([alarm], [], [], 0)[0]:
             yield (done := follower.run_round())
             longest = _LONGEST_PAUSE_IF_POLLING if follower.polls else _LONGEST_PAUSE
@@ -56,15 +55,15 @@ def follow(
             wasted = 0 if done.found_changes or not done.results else done.seconds
             links.wait(pause or max(least, _PAUSE_PER_SECOND * min(wasted, earlier)), alarm)
             earlier = wasted
+        if backend.receipts:
+            backend.sinks().deliver((), request)
 
 
 @dataclass
 class _Follower:
-    open_backend: Callable[[], AbstractContextManager[Backend]]
+    backend: Backend
     request: Request
-    links: Links
     polls: bool = True  # whether some view can change without news from a stream
-    tables: frozenset[str] = frozenset()  # of the database itself, which cannot change once they have been read
     is_failing: bool = False
     sinks_due_at: float = 0  # when to look at the sinks that are failing, or whose views have not changed
 
@@ -72,11 +71,8 @@ class _Follower:
         start, transactions, problem = time.monotonic(), list[Transaction](), ""
         is_thorough = start >= self.sinks_due_at
         try:
-            with self.open_backend() as backend:
-                backend.links, backend.captured = self.links, self.tables
-                results = refresh(
-                    backend, replace(self.request, trusts_sinks=not is_thorough), then=transactions.append
-                )
+            request = replace(self.request, trusts_sinks=not is_thorough)
+            results = refresh(self.backend, request, then=transactions.append)
         except SinkError as error:
             results, problem = list(error.results), str(error)
         except Error as error:
@@ -100,7 +96,8 @@ class _Follower:
         self.polls = is_timed or not all(map(is_in_database, sources))
         own = (source["key"] for source in sources if is_in_database(source))
         is_complete = len(views) == len(results) and not is_timed
-        self.tables = frozenset(own).difference(catalog.declared, catalog.views) if is_complete else frozenset()
+        # The database's own tables cannot change once they have been read.
+        self.backend.captured = set(own).difference(catalog.declared, catalog.views) if is_complete else ()
 
 
 def _restless(catalog: Catalog) -> set[str]:

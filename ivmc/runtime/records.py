@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Literal, NamedTuple, NotRequired, TypedDict
 
 if TYPE_CHECKING:
     from ivmc.compiler.ir.boundary import Frozen
@@ -55,6 +55,15 @@ class DeclaredSink(TypedDict):
     token: str  # tells this sink from any other that has written there
     checksum: int  # of the view's rows at the cursor
     failure: str  # why its latest delivery failed
+
+
+class Receipt(NamedTuple):
+    """A receipt says how a delivery has ended, until the sink's record and its cursor show that."""
+
+    since: int | None  # the cursor before it
+    step: int | None = None  # up to which the target now holds the changes; None if the cursor stays
+    checksum: int = 0
+    failure: str = ""
 
 
 class Run(TypedDict):

@@ -13,6 +13,7 @@ from ivmc.runtime.maintenance import maintain
 from ivmc.runtime.records import RefreshMode, Run, new_run
 from ivmc.runtime.reports import Timing
 from ivmc.runtime.selection import Request, Selection, select
+from ivmc.runtime.sink_records import record_receipts
 
 logger = logging.getLogger("ivmc")
 
@@ -45,7 +46,7 @@ def refresh(
                 raise Error("cannot keep going inside your transaction, which a failure would abort; commit it first")
             results = attempts.run(commit)
             is_due = attempts.sinks and commit and not backend.joins_transaction
-            failures = backend.sinks().deliver(attempts.sinks, request) if is_due else {}
+            failures = backend.sinks().deliver(attempts.sinks, request, attempts.latest) if is_due else {}
     except Error as error:
         if commit and not isinstance(error, BusyError) and (keys := _to_blame(error, attempts.taken)):
             backend.record_failures(dict.fromkeys(keys, new_run("failed", str(error), backend.clock() - start)))
@@ -67,7 +68,8 @@ class _Attempts:
     backend: Backend
     request: Request
     then: Callable[[Transaction], object] | None
-    taken: list[str] = field(default_factory=list)  # the views that the latest transaction selected
+    latest: Transaction | None = None
+    taken: list[str] = field(default_factory=list)  # the views that this transaction selected
     sinks: list[str] = field(default_factory=list)  # those to write after it
     failures: dict[str, str] = field(default_factory=dict)  # why each view that is left as it is has failed
 
@@ -92,9 +94,11 @@ class _Attempts:
         return selection
 
     def _in_transaction(self, transaction: Transaction) -> list[Refreshed]:
-        selection = self._select(transaction)
+        self.latest, selection = transaction, self._select(transaction)
         while not transaction.capture(selection, self.request):
             selection = self._select(transaction)
+        for view in record_receipts(transaction, self.backend.receipts):
+            transaction.pass_changes(view)
         views, order = transaction.catalog.views, selection.taken
         done: dict[str, tuple[Run, Sequence[Timing]]] = {}
         for key in order:

@@ -11,7 +11,7 @@ from ivmc.errors import Error, suggest
 from ivmc.project.options import COLUMN_LISTS, listed_names, sink_format
 from ivmc.runtime.backend import Backend, Transaction
 from ivmc.runtime.catalog import SINK_CURSOR, Catalog, parents_first
-from ivmc.runtime.records import DeclaredSink, View, source_keys
+from ivmc.runtime.records import DeclaredSink, Receipt, View, source_keys
 from ivmc.runtime.reports import Action
 from ivmc.sources.base import UnknownChangesError
 from ivmc.sources.stores import is_in_s3, plain_path
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 def cursor_name(sink: DeclaredSink) -> str:
     return SINK_CURSOR + sink["key"]
+
+
+def cursor_of(catalog: Catalog, sink: DeclaredSink) -> int | None:
+    return catalog.consumers.get((sink["view"], cursor_name(sink)))
 
 
 def checked_sinks(
@@ -132,7 +136,7 @@ def _check_columns(sink: DeclaredSink, view: View) -> None:
 
 def has_changes(transaction: Transaction, sink: DeclaredSink) -> bool | None:
     """Tell whether the view has changed since the sink's cursor, or return None if the sink needs every row."""
-    cursor = transaction.catalog.consumers.get((sink["view"], cursor_name(sink)))
+    cursor = cursor_of(transaction.catalog, sink)
     if cursor is None:
         return None
     try:
@@ -141,6 +145,19 @@ def has_changes(transaction: Transaction, sink: DeclaredSink) -> bool | None:
     except UnknownChangesError:
         return None
     return bool(changes.parts) if changes.parts or changes.rows is not None else None
+
+
+def record_receipts(transaction: Transaction, receipts: Mapping[str, Receipt]) -> list[str]:
+    """Put in the catalog what is new in some receipts. Return the views whose sinks' records have to be saved."""
+    catalog, views = transaction.catalog, dict[str, None]()
+    for key, (since, step, checksum, failure) in receipts.items():
+        sink = catalog.sinks.get(key)
+        if sink and cursor_of(catalog, sink) == since and (step is not None or failure != sink["failure"]):
+            transaction.begin_step()
+            sink["failure"], views[sink["view"]] = failure, None
+            if step is not None:
+                sink["checksum"], catalog.consumers[sink["view"], cursor_name(sink)] = checksum, step
+    return list(views)
 
 
 def store_sink(transaction: Transaction, sink: DeclaredSink) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,7 @@ _MACROS = """SELECT system.main.lower(function_name), system.main.bool_or(intern
     system.main.bool_or(NOT internal AND system.main.in_search_path(database_name, schema_name)),
     system.main.bool_or(database_name NOT IN (system.main.current_database(), 'temp', 'system'))
 FROM system.main.duckdb_functions() GROUP BY 1 HAVING NOT system.main.bool_and(internal)"""
+_FILE = "SELECT path FROM duckdb_databases() WHERE database_name COLLATE C = current_database()"
 _PATH_ENTRY = re.compile(r"""(?:"[^"]*"|[^,"])+""")
 _PATH_PART = re.compile(r""""((?:[^"]|"")*)"|([^."]+)""")
 _ABORTED = "Your transaction is aborted, because DuckDB has no savepoints: roll it back."
@@ -125,14 +126,17 @@ class Session:
             self.con.interrupt()
             raise KeyboardInterrupt from error
 
-    def prepared_rows(self, sql: str, *arguments: str) -> list[Any]:
-        """Run a recurring statement without the optimizer, prepared if possible. `{0}`, `{1}`, … are its arguments."""
+    def prepared_rows(self, sql: str) -> list[Any]:
+        """Run a recurring statement without the optimizer, prepared if possible."""
+        return self.prepared_call(lambda: sql)
+
+    def prepared_call(self, statement: Callable[..., str], *arguments: str) -> list[Any]:
+        """Do the same for a statement that recurs with other texts. It is built from the SQL for each of those."""
         if self.prepared:
             parameters = (f"CAST(${i + 1} AS VARCHAR)" for i in range(len(arguments)))
-            key = self._key(sql.format(*parameters) if arguments else sql)
-            if execute := self.prepared.statement(key, arguments):
+            if execute := self.prepared.statement(self._key(statement(*parameters)), arguments):
                 return self.rows(execute, recurs=not arguments)
-        return self.unoptimized_rows(sql.format(*map(literal, arguments)) if arguments else sql, recurs=not arguments)
+        return self.unoptimized_rows(statement(*map(literal, arguments)), recurs=not arguments)
 
     def unoptimized_rows(self, sql: str, recurs: bool = True) -> list[Any]:
         """Run a statement that reads so few rows that optimizing it would take longer than it saves."""
@@ -149,28 +153,35 @@ class Session:
         return StatementKey(tuple(self.evaluation_settings().items()), sql)
 
     @contextmanager
-    def preparing(self) -> Iterator[None]:
-        """Use the statements that earlier calls prepared, and prepare more at the end. Wrap whole transactions."""
+    def caching(self) -> Iterator[None]:
+        """Keep prepared statements, and the listing of macros, for the next call. Wrap whole transactions."""
         if self.joins_transaction:
             yield
             return
+        with self.preparing() as prepared:
+            yield
+            if prepared.count_refresh():
+                cache_on(self.con).start(self)
+        if self._has_changed_catalog:
+            cache_on(self.con).after_own_changes(self, self.con)
+        if self._has_changed_catalog or not self._catalog_version:
+            cache_on(self.con).after_call(self)
+        self._has_changed_catalog = False
+
+    @contextmanager
+    def preparing(self) -> Iterator[Prepared]:
+        """Use the statements that were prepared earlier, and prepare more at the end. No transaction may be open."""
         prepared = self.prepared = prepared_on(self.con)
         try:
             self._catalog_version = prepared.check(self)
-            yield
+            yield prepared
         except BaseException:
             prepared.forget()
             raise
         finally:
             self.prepared = None
             self._clean_up()
-        if prepared.count_refresh():
-            cache_on(self.con).start(self)
         prepared.update(self)
-        if self._has_changed_catalog:
-            cache_on(self.con).after_own_changes(self, self.con)
-        if self._has_changed_catalog or not self._catalog_version:
-            cache_on(self.con).after_call(self)
 
     @property
     def hidden_functions(self) -> frozenset[str]:
@@ -246,6 +257,12 @@ class Session:
     @property
     def database(self) -> str:
         return self._initial_state[1]
+
+    @cached_property
+    def file(self) -> str | None:
+        """Return the path of the current database, or None if it is in memory."""
+        path: str | None = self.value(_FILE)
+        return path
 
     @cached_property
     def joins_transaction(self) -> bool:

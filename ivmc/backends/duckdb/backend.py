@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
@@ -16,7 +16,7 @@ from ivmc.errors import brief
 from ivmc.project.capture import CaptureOptions
 from ivmc.runtime.backend import Backend, Sinks, Transaction
 from ivmc.runtime.records import Run
-from ivmc.sql.catalog import databases, is_read_only
+from ivmc.sql.catalog import is_read_only
 from ivmc.sql.messages import error_class
 from ivmc.sql.quoting import qualified
 from ivmc.sql.session import Session
@@ -49,7 +49,7 @@ class DatabaseBackend(Backend):
 
     @property
     def location(self) -> str | None:
-        return databases(self.session)[self.session.database].file
+        return self.session.file
 
     @property
     def joins_transaction(self) -> bool:
@@ -80,9 +80,14 @@ class DatabaseBackend(Backend):
         except duckdb.Error as error:
             raise error_class(error)(brief(error)) from error
 
-    def refreshing(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def refreshing(self) -> Iterator[None]:
         self.session.caches_parses = True
-        return self.session.preparing()
+        try:
+            with self.session.caching():
+                yield
+        finally:
+            self._retry = RetryState()
 
     def sinks(self) -> Sinks:
         from ivmc.sinks.delivery import Deliverer

@@ -68,7 +68,7 @@ class Entries:
             ids = ", ".join(literal(":".join(entry)) for entry in gone)
             self._session.run_once(f"DELETE FROM {SCHEMA}.catalog WHERE {_ID} IN ({ids})")
         if changed:
-            self._session.prepared_rows(_UPDATE, "\n".join(changed), "\n".join(changed.values()))
+            self._session.prepared_call(_UPDATE.format, "\n".join(changed), "\n".join(changed.values()))
         if new:
             self._session.run_once(f"INSERT INTO {SCHEMA}.catalog VALUES ({'), ('.join(new)})")
         self._stored = {entry: text for entry, text in self._stored.items() if entry not in gone} | texts

@@ -53,7 +53,8 @@ def record_failures(session: Session, runs: Mapping[str, Run]) -> None:
 
 def _insert(session: Session, runs: Mapping[str, Run]) -> None:
     texts = {key: as_json({**run, "reason": run["reason"][:_LONGEST_REASON]}) for key, run in runs.items()}
-    session.prepared_rows(_INSERT, "\n".join(f"{key}\t{runs[key]['at']}\t{text}" for key, text in texts.items()))
+    lines = (f"{key}\t{runs[key]['at']}\t{text}" for key, text in texts.items())
+    session.prepared_call(_INSERT.format, "\n".join(lines))
 
 
 def read(catalog: DatabaseCatalog, keys: Sequence[str]) -> list[tuple[str, Run]]:

@@ -87,7 +87,8 @@ class LoggedSource(Source[str]):
         if unlogged is None or since < self._logs.catalog.source_states[key]["complete_after"]:
             return ChangeSet([], None)
         logged = self._logs.pending(key, since)
-        query = f"SELECT {log.names('_weight')} FROM {log.table} WHERE _step IS NULL OR _step > {since}"
+        unread = f" WHERE _step IS NULL OR _step > {since}" if self._logs.has_passed_rows(key, since) else ""
+        query = f"SELECT {log.names('_weight')} FROM {log.table}{unread}"
         return ChangeSet([query] if logged else [], logged + unlogged)
 
     def snapshot(self) -> list[str]:

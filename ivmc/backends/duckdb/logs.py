@@ -26,6 +26,7 @@ from ivmc.sql.template import condition
 
 # DuckDB writes each deleted row to the WAL, until that would pass 16 MiB. Deleting more rows costs a tenth as much.
 COSTLY_DELETES = range(250_000, 2_200_000)
+_ROW_GROUP = 122_880
 
 
 class Logs:
@@ -212,6 +213,10 @@ class Logs:
     def may_cancel(self, keys: Iterable[str], cursor: int) -> bool:
         return not any(sum(batch.growth for batch in self._unread(key, cursor)) for key in keys)
 
+    def has_passed_rows(self, key: str, cursor: int) -> bool:
+        """Tell whether a log still holds rows that a reader has passed."""
+        return len(self._unread(key, cursor)) < len(self.batches[key])
+
     def has_read_rows(self, keys: Iterable[str]) -> bool:
         batches = (batch for key in keys for batch in self.batches[key])
         return any(batch.step is not None or batch.rows < batch.entries for batch in batches)
@@ -243,7 +248,7 @@ class Logs:
         changes = [batch.step or step for batch in batches if batch.rows]
         state["complete_after"] = max([state["complete_after"], *(one for one in changes if one <= passed)])
         state["deferred_rows"] = 0
-        if passed >= step or not changes:
+        if max(changes, default=0) <= passed or passed >= step:
             self.executor.rows(f"DELETE FROM {self._log(key)}", reads=[[SCHEMA, log_of(key)]])
             return
         if any(batch.step is not None and batch.step <= passed for batch in batches):
@@ -254,12 +259,22 @@ class Logs:
     def delete_read_rows(self, key: str) -> None:
         """Delete the rows of earlier steps that every reader has passed."""
         state, passed = self.catalog.source_states[key], min(self.catalog.cursors(key), default=self.catalog.step)
-        self.session.run_once(f"DELETE FROM {self._log(key)} WHERE _step <= {passed}")
+        self._with_step(key, f"DELETE FROM {self._log(key)} WHERE _step <= ", passed)
         state["complete_after"] = max(state["complete_after"], passed)
+        if key in self.batches:
+            self.batches[key] = [one for one in self.batches[key] if one.step is None or one.step > passed]
 
     def seal(self, key: str) -> None:
         """Give this step's number to the rows that no step has seen before."""
-        self.session.run_once(f"UPDATE {self._log(key)} SET _step = {self.catalog.step} WHERE _step IS NULL")
+        self._with_step(key, f"UPDATE {self._log(key)} SET _step = ", self.catalog.step, " WHERE _step IS NULL")
+
+    def _with_step(self, key: str, start: str, step: int, end: str = "") -> None:
+        """Run a statement on a log. A large one needs the optimizer, to skip the row groups of other steps."""
+        entry = self.catalog.objects.own(log_of(key))
+        if entry and entry.rows <= _ROW_GROUP:
+            self.session.prepared_call(lambda number: f"{start}CAST({number} AS BIGINT){end}", str(step))
+        else:
+            self.session.run_once(f"{start}{step}{end}")
 
     def _log(self, key: str) -> str:
         return self.catalog.capture(key).log.table

@@ -6,7 +6,7 @@ In the SQL here, columns have the names that they have in a log, which cannot cl
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from ivmc.backends.duckdb.capture.log import Log
@@ -29,6 +29,8 @@ class ManagedTable:
         self.shape, self._whole, self._label = source["shape"], Log(source["shape"]["whole"]), source["label"]
         self._name, self.sql = managed_rows(source), own(managed_rows(source))
         self.names = dict(zip((field["name"] for field in self._whole.fields), self._whole.sql["names"], strict=True))
+        key_names = ", ".join(self.names[name] for name in self.shape["key"])
+        self._order = key_names and f" ORDER BY {key_names}"
 
     def require_table(self) -> None:
         if not self._catalog.objects.own(self._name):
@@ -41,19 +43,37 @@ class ManagedTable:
 
     def fill(self, rows: str) -> int:
         """Insert rows without logging them. The query gives all the columns, in order."""
-        order = ", ".join(self.names[name] for name in self.shape["key"])
-        named = f"FROM ({rows}) AS r({self._whole.names()}){order and f' ORDER BY {order}'}"
-        return int(self._session.rows(f"INSERT INTO {self.sql} {named}", recurs=False)[0][0])
+        return int(self._session.rows(self._inserting(rows, None), recurs=False)[0][0])
 
     def append(self, rows: str) -> int:
         """Insert the rows of a query that gives all the columns, in order."""
-        if not (log := self._log()):
-            return self.fill(rows)
-        order = ", ".join(self.names[name] for name in self.shape["key"])
-        statement = f"""WITH new({self._whole.names()}) AS MATERIALIZED ({rows}),
+        return int(self._session.rows(self._inserting(rows, self._log()), recurs=False)[0][0])
+
+    def _inserting(self, rows: str, log: Log | None) -> str:
+        if not log:
+            return f"INSERT INTO {self.sql} FROM ({rows}) AS r({self._whole.names()}){self._order}"
+        return f"""WITH new({self._whole.names()}) AS MATERIALIZED ({rows}),
             logged AS (INSERT INTO {log.table} ({log.names("_weight")}) SELECT {log.names("1")} FROM new)
-            INSERT INTO {self.sql} FROM new{order and f" ORDER BY {order}"}"""
-        return int(self._session.rows(statement, recurs=False)[0][0])
+            INSERT INTO {self.sql} FROM new{self._order}"""
+
+    def replace_few(self, keys: Sequence[Sequence[str]], rows: Callable[[str], str], text: str) -> None:
+        """Delete the rows that have some primary keys, and insert the `rows` that a text holds.
+
+        This takes a third of the time of `upsert`, since only the deletion is planned. Rows that stay as they are
+        cancel in the log.
+        """
+        log, stored = self._log(), [f"s.{identifier(name)}" for name in self.shape["key"]]
+        tests = [f"{stored[0]} IN ({', '.join(key[0] for key in keys)})"]  # by this, DuckDB skips row groups
+        if stored[1:]:
+            listed = ", ".join(f"({', '.join(key)})" for key in keys)
+            tests.append(f"({', '.join(stored)}) IN ({listed})")
+        deleting = f"DELETE FROM {self.sql} AS s WHERE {' AND '.join(tests)}"
+        if log:
+            logging = f"INSERT INTO {log.table} ({log.names('_weight')}) {log.read('gone', '-1')}"
+            deleting = f"WITH gone AS ({deleting} RETURNING *) {logging}"
+        self._session.run_once(deleting)
+        if text:
+            self._session.prepared_call(lambda lines: self._inserting(rows(lines), log), text)
 
     def upsert(
         self, batch: str, key: Sequence[str], values: Mapping[str, str], stored_key: Sequence[str] = ()
@@ -99,14 +119,13 @@ class ManagedTable:
         Return the net counts, and the value of `figure`, which can read the batch.
         """
         whole, log = self._whole, self._log()
-        order = ", ".join(self.names[name] for name in self.shape["key"])
         net = whole.consolidated(f"SELECT *, 1 AS _weight FROM new UNION ALL SELECT {whole.names('-1')} FROM old")
         logged = log and f"INSERT INTO {log.table} ({log.names('_weight')}) SELECT {log.names('_weight')} FROM net"
         statement = f"""WITH batch AS MATERIALIZED ({batch}),
             gone AS (DELETE FROM {self.sql} AS s WHERE {removed} RETURNING *),
             old AS MATERIALIZED ({whole.read("gone", "1 AS _weight")}),
             new AS MATERIALIZED ({new}),
-            inserted AS (INSERT INTO {self.sql} FROM new{order and f" ORDER BY {order}"}),
+            inserted AS (INSERT INTO {self.sql} FROM new{self._order}),
             net AS MATERIALIZED ({net}){f", logged AS ({logged})" if logged else ""}
             SELECT {", ".join(f"CAST(coalesce({total}, 0) AS BIGINT)" for total in (*_TOTALS, figure))} FROM net"""
         [(added, removed, value)] = self._session.rows(statement, recurs=False)

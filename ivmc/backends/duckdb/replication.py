@@ -21,7 +21,6 @@ from ivmc.errors import Error, StartOverError, brief
 from ivmc.runtime.failures import ViewsError
 from ivmc.runtime.reports import Comparison
 from ivmc.sources.links import Links
-from ivmc.sql.catalog import databases
 from ivmc.sql.quoting import digest, identifier
 from ivmc.sql.session import Session
 
@@ -41,8 +40,7 @@ def new_subscription(session: Session, connection: str, account: list[str]) -> S
 
 
 def _home(session: Session) -> str:
-    file = databases(session)[session.database].file
-    return os.path.realpath(file) if file else ""
+    return os.path.realpath(session.file) if session.file else ""
 
 
 class Replication:
@@ -81,7 +79,7 @@ class Replication:
     def catch_up(self, due: Sequence[str], copied: Collection[str] = (), audited: str = "") -> list[Part]:
         """Bring these replicas up to date, and with them all that share their slots. Return the parts that were read.
 
-        Those in `copied` are copied even if their streams could be trusted.
+        Those in `copied` are copied even if their streams could be trusted. The caller has to save the catalog.
         Raise `ViewsError` for the due replicas that cannot be brought up to date, and their readers.
         """
         catalog, parts = self._catalog, list["Part"]()
@@ -108,6 +106,7 @@ class Replication:
         self._empty, self._bound = set(new), {*new, *read}
         if new or any(map(self._is_left_behind, read)):
             self.catch_up([*dict.fromkeys([*new, *read])], new)
+            self._catalog.save()
 
     def _is_left_behind(self, replica: str) -> bool:
         """Tell whether the others of a subscription have gone on without a replica, which awaits a new copy."""
@@ -135,7 +134,8 @@ class Replication:
             position = source.position
             kept = {one: signature for one, signature in position["tables"].items() if one not in distrusted}
             subscription["position"] = position | {"tables": kept}
-            catalog.save()  # at once: a failure further on does not end the user's own transaction
+            if self._session.joins_transaction:  # which a failure further on does not end
+                catalog.save()
             parts += found
             if distrusted.isdisjoint(due):
                 return parts
@@ -221,6 +221,7 @@ class Replication:
 
         self._catalog.begin_step()
         *changes, copy = (part for part in self.catch_up([replica], audited=replica) if part.source == replica)
+        self._catalog.save()
         if replica not in self.opened[self._catalog.declared[replica]["subscription"]].audited:
             return Comparison(is_behind=True)
         table = ManagedTable(self._catalog, replica)
@@ -231,6 +232,10 @@ class Replication:
 
 
 def _apply_changes(table: ManagedTable, part: Part) -> bool:
+    if inline := part.inline:
+        with table.exact_keys():
+            table.replace_few(inline.keys, inline.query, inline.text)
+        return True
     columns, key = list(table.names), table.shape["key"]
     items = [*(f"c{position} AS {name}" for position, name in enumerate(table.names.values())), "weight AS _weight"]
     stored_key, values = list[str](), dict[str, str]()

@@ -37,9 +37,12 @@ from ivmc.sql.quoting import qualified
 if TYPE_CHECKING:
     from ivmc.compiler.plan.operators import Operator
 
+_FEW_CHANGES = 1000  # rows
+
 
 class DatabaseTransaction(Transaction):
     catalog: DatabaseCatalog
+    outlasts_commit = True
 
     def __init__(
         self,
@@ -154,6 +157,8 @@ class DatabaseTransaction(Transaction):
         catalog.begin_step()
         self._replication.catch_up(due, due if request.mode == "full" else ())
         drift = Drift(catalog).of_views(taken) or plans_to_replace(catalog, taken, request.mode, self._retry.fallbacks)
+        if drift and due:
+            catalog.save()  # the repair reads it again
         if not drift:
             self._logs = Logs(catalog, uses_prepared=True)
             self._capturing = Capturing(self._logs, taken, request.mode, self._retry, self.rebuilt)
@@ -248,6 +253,13 @@ class DatabaseTransaction(Transaction):
         source = LoggedSource(self._logs, capture_of(view_capture(stored["output"]["source"], shown)))
         [everything] = source.snapshot()
         return everything if since is None else next(iter(source.changes(since).parts), f"{everything} WHERE false")
+
+    def has_few_changes(self, view: str, since: int) -> bool:
+        return self._logs.pending(view, since) <= _FEW_CHANGES and not self._logs.has_passed_rows(view, since)
+
+    def pass_changes(self, view: str) -> None:
+        """The refresh saves the catalog. A log without passed rows lets its readers use prepared statements."""
+        (self._logs.delete_read_rows if self._capturing else self.save_consumers)(view)
 
     def save_consumers(self, view: str) -> None:
         from ivmc.backends.duckdb.deploy.builder import open_log

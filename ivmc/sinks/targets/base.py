@@ -24,6 +24,11 @@ class Mark(NamedTuple):
     checksum: int  # of the view's rows at that step
 
 
+class Changes(NamedTuple):
+    query: str
+    are_few: bool  # if so, the query is also the same from step to step
+
+
 class TargetDiffersError(Error):
     """The target lacks a row that its mark promises, so it has to be written again."""
 
@@ -49,7 +54,7 @@ class Target(ABC):
         """Make the target hold just these rows, whose weights are all 1. `held` has been called."""
 
     @abstractmethod
-    def apply(self, changes: str, rows: str, mark: Mark) -> None:
+    def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         """Add net changes to what `held` has found, which then has these `rows`, or raise `TargetDiffersError`."""
 
     @abstractmethod

@@ -21,7 +21,7 @@ from ivmc.errors import Error, cause
 from ivmc.runtime.reports import Comparison
 from ivmc.sinks import delta_log
 from ivmc.sinks.delta_log import Added, Removed
-from ivmc.sinks.targets.base import CHECKSUMS, Mark, TargetDiffersError, expanded
+from ivmc.sinks.targets.base import CHECKSUMS, Changes, Mark, TargetDiffersError, expanded
 from ivmc.sinks.targets.partitions import FilesTarget, Piece, Values, decoded
 from ivmc.sources.lakes.delta import storage_options
 from ivmc.sources.stores import credentials
@@ -116,9 +116,9 @@ class DeltaTarget(FilesTarget):
             fits = fits and all(map(_OWN_FILE.fullmatch, self._names()))  # the log escapes other writers' names
             self._commit(self.as_stored(rows), self._files() if fits else None, mark)
 
-    def apply(self, changes: str, rows: str, mark: Mark) -> None:
+    def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         session = self.session
-        session.run_once(f"CREATE OR REPLACE TEMP TABLE {_BATCH} AS {self.as_stored(changes, 'w')}")
+        session.run_once(f"CREATE OR REPLACE TEMP TABLE {_BATCH} AS {self.as_stored(changes.query, 'w')}")
         with self._library():
             files = self._files()
             losing = self._losing_rows(files)

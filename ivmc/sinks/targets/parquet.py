@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 
 from ivmc.errors import Error
 from ivmc.runtime.reports import Comparison
-from ivmc.sinks.targets.base import Mark
+from ivmc.sinks.targets.base import Changes, Mark
 from ivmc.sinks.targets.partitions import FilesTarget, Values, decoded
 from ivmc.sql.quoting import exact_paths
 from ivmc.sql.stored_types import stored_type
@@ -45,14 +45,14 @@ class ParquetTarget(FilesTarget):
     def replace(self, rows: str, mark: Mark) -> None:
         self._write(self.as_stored(rows), self._data_files(), mark)
 
-    def apply(self, changes: str, rows: str, mark: Mark) -> None:
+    def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         """The partitions are read from the view, which takes no longer than reading their files."""
         texts = self.partition_texts()
-        touched = f"SELECT DISTINCT {', '.join(texts) or 'NULL'} FROM ({self.as_stored(changes)})"
+        touched = f"SELECT DISTINCT {', '.join(texts) or 'NULL'} FROM ({self.as_stored(changes.query)})"
         names = {self._name(decoded(row[: len(texts)])) for row in self.session.rows(touched, recurs=False)}
         # Comparing the columns themselves first lets DuckDB skip most of a view that is stored in their order.
         same = " AND ".join(f"r.c{i} IS NOT DISTINCT FROM t.c{i}" for i in self.partition_by) or "true"
-        near = self.as_stored(f"SELECT r.* FROM ({rows}) AS r SEMI JOIN ({changes}) AS t ON {same}")
+        near = self.as_stored(f"SELECT r.* FROM ({rows}) AS r SEMI JOIN ({changes.query}) AS t ON {same}")
         exact = " AND ".join(f"{text} IS NOT DISTINCT FROM p{i}" for i, text in enumerate(texts)) or "true"
         header = ", ".join(f"p{i}" for i in range(len(texts) or 1))
         self._write(f"FROM ({near}) SEMI JOIN ({touched}) AS t({header}) ON {exact}", names, mark)

@@ -17,11 +17,11 @@ from ivmc.errors import Error
 from ivmc.runtime.records import DeclaredSink, View
 from ivmc.runtime.reports import Comparison
 from ivmc.scratch import scratch_folder
-from ivmc.sinks.targets.base import Mark, Target, TargetDiffersError
+from ivmc.sinks.targets.base import Changes, Mark, Target, TargetDiffersError
 from ivmc.sinks.targets.postgres_types import spelled
 from ivmc.sources.links import Link, Links
 from ivmc.sources.postgres import server
-from ivmc.sources.postgres.server import value
+from ivmc.sources.postgres.server import select, value
 from ivmc.sql.differences import Difference
 from ivmc.sql.quoting import digest, identifier, literal, qualified
 from ivmc.sql.session import Session
@@ -31,7 +31,8 @@ _LONGEST_NAME = 63  # bytes; PostgreSQL would cut a longer one in silence
 _MOST_HASHED, _MOST_SHOWN = 16, 5  # columns in the index of a table without a key; rows that differ
 _FIND = f"""
     SELECT n.nspname, c.relname, (
-        SELECT coalesce(obj_description(k.oid, 'pg_constraint'), '') FROM pg_constraint k
+        SELECT coalesce(description, '') FROM pg_constraint k
+        LEFT JOIN pg_description ON (objoid, classoid) = (k.oid, 'pg_constraint'::regclass)
         WHERE conrelid = c.oid AND conname = '{_MARK}')
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass(%s)"""
 _REFERRING = "SELECT conrelid::regclass::text FROM pg_constraint WHERE contype = 'f' AND confrelid = %s::regclass"
@@ -81,8 +82,8 @@ class PostgresTarget(Target):
     def held(self) -> Mark | None:
         """A table that was made LIKE a sink's has its comment too, so that names the table."""
         with server.reporting(self._server):
-            if found := self._con.execute(_FIND, [self.sink["location"]]).fetchone():
-                *self._path, self._comment = found
+            if found := select(self._con, _FIND, self.sink["location"]):
+                [(*self._path, self._comment)] = found
                 if self._stored.get("table") != self._path[-1]:
                     raise Error("that table is no sink of ivmc's, so it is left alone; drop it, or name another")
                 return Mark(*self._stored["mark"])
@@ -99,9 +100,8 @@ class PostgresTarget(Target):
         """Hold one transaction, in which no other writer can have come between `held` and the commit."""
         con = self._con
         with server.reporting(self._server), con.transaction():
-            con.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"ivmc {self._table}"])
-            found = con.execute(_FIND, [self._table]).fetchone()
-            if (found[2] or "" if found else None) != self._comment:
+            select(con, "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", f"ivmc {self._table}")
+            if next((comment or "" for *_, comment in select(con, _FIND, self._table)), None) != self._comment:
                 raise Error("something else has written to it meanwhile")
             yield
             stored = {"table": self._path[-1], "mark": mark, "columns": self.names, "index": self._index}
@@ -206,36 +206,42 @@ class PostgresTarget(Target):
         else:
             self._con.execute(f"CREATE INDEX {self._index} ON {self._table} (({self._hash(self._quoted)}))")
 
-    def _copy(self, into: str, query: str, *others: str) -> None:
+    def _copy(self, into: str, query: str, others: Sequence[str] = (), are_few: bool = False) -> None:
+        texts = f"SELECT {', '.join([*(one.text for one in self._spelled), *others])} FROM ({query})"
+        if are_few:
+            few = self.session.prepared_rows(texts)
+            with self._con.cursor().copy(f"COPY {into} FROM STDIN") as copy:
+                for row in few:
+                    copy.write_row(row)
+            return
         with scratch_folder() as scratch:
-            file, values = Path(scratch, "rows"), ", ".join([*(one.text for one in self._spelled), *others])
-            options = "FORMAT csv, HEADER false, FORCE_QUOTE *"
-            self.session.run_once(f"COPY (SELECT {values} FROM ({query})) TO {literal(str(file))} ({options})")
+            file, options = Path(scratch, "rows"), "FORMAT csv, HEADER false, FORCE_QUOTE *"
+            self.session.run_once(f"COPY ({texts}) TO {literal(str(file))} ({options})")
             with file.open("rb") as rows, self._con.cursor().copy(f"COPY {into} FROM STDIN (FORMAT csv)") as copy:
                 while block := rows.read(2**20):
                     copy.write(block)
 
-    def _staged(self, query: str, is_paired: str = "false") -> str:
+    def _staged(self, query: str, is_paired: str = "false", are_few: bool = False) -> str:
         """Copy a query's rows into a temporary table, which later steps on this connection use again."""
         columns = ", ".join(f"c{i} {one.type}" for i, one in enumerate(self._spelled))
         staging = f"ivmc_staging_{digest(columns, 16)}"
         self._con.execute(
             f"CREATE TEMP TABLE IF NOT EXISTS {staging} ({columns}, w bigint, is_paired boolean) ON COMMIT DELETE ROWS"
         )
-        self._copy(f"pg_temp.{staging}", query, "w", is_paired)
+        self._copy(f"pg_temp.{staging}", query, ("w", is_paired), are_few)
         return f"pg_temp.{staging}"
 
-    def apply(self, changes: str, rows: str, mark: Mark) -> None:
+    def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         """With a key, a row that leaves is paired with the one that takes its place, and the two are an update."""
         key = ", ".join(self._spelled[i].text for i in self._key)
         paired = "count(*) OVER by_key = 2 AND min(w) OVER by_key = -1 AND max(w) OVER by_key = 1"
         with self._writing(mark):
             if self._key:
-                marked = f"SELECT *, {paired} AS is_paired FROM ({changes}) WINDOW by_key AS (PARTITION BY {key})"
-                staging = self._staged(marked, "is_paired")
+                marked = f"SELECT *, {paired} AS is_paired FROM ({changes.query}) WINDOW by_key AS (PARTITION BY {key})"
+                staging = self._staged(marked, "is_paired", changes.are_few)
                 removed = self._change_by_key(staging)
             else:
-                staging = self._staged(changes)
+                staging = self._staged(changes.query, are_few=changes.are_few)
                 removed = self._delete_copies(staging)
             if removed != value(self._con, f"SELECT coalesce(-sum(w), 0) FROM {staging} WHERE w < 0"):
                 raise TargetDiffersError

@@ -82,7 +82,7 @@ class _Net:
             return b"%d" % change.weight, *change.row, *tail
 
         if changes:
-            yield spool(self.source, self.table, map(line, changes), kept, new_file())
+            yield spool(self.source, self.table, [*map(line, changes)], kept, new_file)
 
 
 def _kept(change: _Change) -> list[int]:

@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from select import select as wait_for
 from typing import Any, TypeAlias
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import RowFactory, tuple_row
 
 from ivmc.errors import Error
 
@@ -85,15 +87,22 @@ def connect(connection_string: str, **parameters: str) -> Connection:
 
 
 def is_usable(con: Connection) -> bool:
+    """A server that has ended a connection, or has failed its keepalives, leaves something to read on it."""
     with suppress(psycopg.Error):
         if con.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-            return bool(con.execute("SELECT").fetchall())
+            return not wait_for([con], [], [], 0)[0] or bool(con.execute("SELECT").fetchall())
     return False
 
 
+def select(con: Connection, query: str, *arguments: object, row_factory: RowFactory[Any] = tuple_row) -> list[Any]:
+    """Run a query. If it recurs, psycopg prepares it; and as it has no parameters, the server then keeps its plan."""
+    text = psycopg.ClientCursor(con).mogrify(query, arguments) if arguments else query
+    return psycopg.Cursor(con, row_factory=row_factory).execute(text).fetchall()
+
+
 def value(con: Connection, query: str, *arguments: object) -> Any:
-    row = con.execute(query, arguments or None).fetchone()
-    return row[0] if row else None
+    rows = select(con, query, *arguments)
+    return rows[0][0] if rows else None
 
 
 def named(connection_string: str) -> str:

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import psycopg
@@ -13,7 +14,7 @@ from psycopg import errors
 
 from ivmc.sources.links import Link
 from ivmc.sources.postgres import server
-from ivmc.sources.postgres.server import PostgresError, TableError, value
+from ivmc.sources.postgres.server import PostgresError, TableError, select, value
 from ivmc.sql.quoting import identifier, literal
 
 T = TypeVar("T")
@@ -52,18 +53,18 @@ class Slot(Link):
         return not self._temporary and server.is_usable(self.con)
 
     def state(self) -> SlotState | None:
-        row = self.con.execute(_STATE, [self.name]).fetchone()
-        return SlotState(int(row[0] or 0), bool(row[1]), int(row[2] or 0)) if row else None
+        rows = select(self.con, _STATE, self.name)
+        return next((SlotState(int(at or 0), bool(is_intact), int(lag or 0)) for at, is_intact, lag in rows), None)
 
+    @cached_property
     def server_start(self) -> str:
-        return str(value(self.con, "SELECT pg_postmaster_start_time()::text"))
-
-    def check_server(self) -> None:
+        """Return when the server started, or refuse one that cannot replicate. Only a restart changes either."""
         place = server.named(self.connection_string)
         if value(self.con, "SELECT pg_is_in_recovery()"):
             raise PostgresError(f"{place} is a standby, where no publication can be made; connect to the primary")
         if value(self.con, "SHOW wal_level") != "logical":
             raise PostgresError(f"{place} does not log enough. Run ALTER SYSTEM SET wal_level = logical; {_RESTART}")
+        return str(value(self.con, "SELECT pg_postmaster_start_time()::text"))
 
     # The publication
 
@@ -86,7 +87,7 @@ class Slot(Link):
 
     def publish_only(self, tables: Collection[int]) -> set[int]:
         """Take all other tables out of the publication. Return those that are left in it."""
-        members: dict[int, str] = dict(self.con.execute(_MEMBERS, [self.name]).fetchall())
+        members: dict[int, str] = dict(select(self.con, _MEMBERS, self.name))
         for name in (name for oid, name in members.items() if oid not in tables):
             self.con.execute(f"ALTER PUBLICATION {self.name} DROP TABLE ONLY {name}")
         return members.keys() & tables
@@ -103,7 +104,7 @@ class Slot(Link):
 
     def positions(self) -> tuple[int, int]:
         """Return how far the log has been flushed, and how far written."""
-        [(flushed, written)] = self.con.execute(_POSITIONS).fetchall()
+        [(flushed, written)] = select(self.con, _POSITIONS)
         return int(flushed), int(written)
 
     def flush(self) -> int:

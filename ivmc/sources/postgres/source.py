@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import TypedDict
@@ -51,7 +51,6 @@ class PostgresSource(Source[Part]):
         self.problems: dict[str, str] = {}  # by source: why a table is left out. The caller may add to them
         self._unpublish = ExitStack()  # undoes what was added to the server, unless that is kept
         self._resources, self._numbers = ExitStack(), count()
-        self._folder = self._resources.enter_context(scratch_folder())
         self._links = links or Links()
         self._opened: Slot | None = None
 
@@ -75,9 +74,8 @@ class PostgresSource(Source[Part]):
         """Spool all that has committed since a position. No table is ahead of another afterwards."""
         with reporting(self._connection_string):
             slot = self._slot
-            slot.check_server()
+            start = slot.server_start
             end = slot.end_of_log()  # first, so that the catalog shows every ALTER up to here
-            start = slot.server_start()
             signatures = since["tables"] if self._can_continue(since, end, start) else {}
             tables = self._publish()
             found, trusted = list[Part](), self._trusted(tables, signatures)
@@ -188,6 +186,10 @@ class PostgresSource(Source[Part]):
             return f"ALTER ROLE {role} BYPASSRLS;"
         schema = value(con, "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s", table.oid)
         return f"GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {table.name} TO {role};"
+
+    @cached_property
+    def _folder(self) -> str:
+        return self._resources.enter_context(scratch_folder())
 
     def _new_file(self) -> Path:
         return Path(self._folder, str(next(self._numbers)))

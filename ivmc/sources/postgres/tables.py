@@ -13,7 +13,7 @@ import psycopg
 from psycopg.rows import namedtuple_row
 
 from ivmc.errors import suggest
-from ivmc.sources.postgres.server import Connection, TableError, value
+from ivmc.sources.postgres.server import Connection, TableError, select, value
 from ivmc.sources.postgres.types import Conversion, Type, conversion
 from ivmc.sql.quoting import digest, fold
 
@@ -123,12 +123,11 @@ def find_table(con: Connection, written: str) -> list[str]:
 
 def describe(con: Connection, wanted: Mapping[str, Wanted], publication: str) -> dict[str, Table | TableError]:
     """Describe the table of each source, or say why it cannot be replicated."""
-    cursor: psycopg.Cursor[Any] = con.cursor(row_factory=namedtuple_row)
     paths = ([one.path[part] for one in wanted.values()] for part in (0, 1))
     relations, attributes = defaultdict[str, list[Any]](list), defaultdict[int, list[Any]](list)
-    for relation in cursor.execute(_RELATIONS, [list(wanted), *paths, publication]).fetchall():
+    for relation in select(con, _RELATIONS, list(wanted), *paths, publication, row_factory=namedtuple_row):
         relations[relation.source].append(relation)
-    for attribute in cursor.execute(_COLUMNS, [[tree[0].oid for tree in relations.values()]]).fetchall():
+    for attribute in select(con, _COLUMNS, [tree[0].oid for tree in relations.values()], row_factory=namedtuple_row):
         attributes[attribute.relation].append(attribute)
     types = _Types(con, {attribute.oid for some in attributes.values() for attribute in some})
     found: dict[str, Table | TableError] = {}
@@ -146,7 +145,7 @@ class _Types:
     def __init__(self, con: Connection, oids: Iterable[int]) -> None:
         self.by_oid: dict[int, Type] = {}
         self.versions = defaultdict[int, list[str]](list)  # of the labels and fields within each type
-        for root, oid, *facts, versions in con.execute(_TYPES, [list(oids)]).fetchall():
+        for root, oid, *facts, versions in select(con, _TYPES, list(oids)):
             self.by_oid[oid] = Type(*facts)
             self.versions[root] += versions
 

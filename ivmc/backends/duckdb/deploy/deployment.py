@@ -43,7 +43,6 @@ from ivmc.runtime.failures import ViewsError
 from ivmc.runtime.records import Run
 from ivmc.runtime.reports import Captured, Draft
 from ivmc.sql.binding.statistics import TableStatistics
-from ivmc.sql.catalog import databases
 from ivmc.sql.names import label
 from ivmc.sql.quoting import literal
 from ivmc.sql.registrations import registration
@@ -138,7 +137,7 @@ class DatabaseDeployment(Deployment):
             )
         stand_ins = {one.path[1] for one in self.workspace.bound.values()}  # temporary in a read-only database
         temporary = [name for name in found.temporary if name not in stand_ins]
-        for name in temporary if temporary and databases(session)[session.database].file else ():
+        for name in temporary if temporary and session.file else ():
             yield (
                 f"{view} reads {name}, which is temporary, so no other connection can refresh it. "
                 "Store those rows in a table of the database, and read that instead"

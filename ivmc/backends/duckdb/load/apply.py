@@ -112,7 +112,7 @@ def load(session: Session, table: str, data: object, **options: Any) -> Loaded:
     if work.weight is not None and (work.key or work.op is not None):
         raise Error("a file is applied either by key or by weight; give only one of them")
     # A source is loaded as often as it is refreshed, so it uses what refreshes have prepared on the connection.
-    with session.preparing() if prepared_on(session.con).is_in_use else nullcontext():
+    with session.caching() if prepared_on(session.con).is_in_use else nullcontext():
         outcome = attempt(session, lambda: work.into_source(table), RetryState())
     if isinstance(outcome, Loaded):
         return outcome
