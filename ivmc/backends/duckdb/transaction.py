@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ivmc.backends.duckdb import history
 from ivmc.backends.duckdb.advice import faster_option, scan_advice
 from ivmc.backends.duckdb.attempts import RetryState
-from ivmc.backends.duckdb.capture.base import Suspendable
+from ivmc.backends.duckdb.capture.base import Capture, Suspendable
 from ivmc.backends.duckdb.capture.methods import capture_of
 from ivmc.backends.duckdb.capturing import Capturing
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.drift import Drift, DriftError, plans_to_replace
+from ivmc.backends.duckdb.entries import as_json
 from ivmc.backends.duckdb.freezer import at_boundary
 from ivmc.backends.duckdb.logged_source import LoggedSource, Unlogged
 from ivmc.backends.duckdb.logs import Logs
@@ -246,11 +249,9 @@ class DatabaseTransaction(Transaction):
         return f"FROM {qualified(self._session.full_path(path_of(self.catalog.views[view])))}"
 
     def changed_rows(self, view: str, since: int | None) -> str:
-        from ivmc.backends.duckdb.capture.planning import view_capture
-
         stored = self.catalog.views[view]
         shown = stored["output"]["fields"][: len(stored["columns"])]  # without the hidden sort keys
-        source = LoggedSource(self._logs, capture_of(view_capture(stored["output"]["source"], shown)))
+        source = LoggedSource(self._logs, _view_capture(as_json([stored["output"]["source"], shown])))
         [everything] = source.snapshot()
         return everything if since is None else next(iter(source.changes(since).parts), f"{everything} WHERE false")
 
@@ -267,3 +268,10 @@ class DatabaseTransaction(Transaction):
         open_log(self._logs, self.catalog.views[view])
         self.catalog.drop_unread_sources()
         self._logs.end_step()
+
+
+@lru_cache
+def _view_capture(source_and_fields: str) -> Capture:
+    from ivmc.backends.duckdb.capture.planning import view_capture
+
+    return capture_of(view_capture(*json.loads(source_and_fields)))

@@ -39,6 +39,10 @@ _REFERRING = "SELECT conrelid::regclass::text FROM pg_constraint WHERE contype =
 _COLUMNS = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped"""
 
+# The staged rows to delete and to update, and whether there are any to insert.
+_KINDS = """-sum(w) FILTER (WHERE w < 0 AND NOT is_paired), count(*) FILTER (WHERE w > 0 AND is_paired),
+    bool_or(w > 0 AND NOT is_paired)"""
+
 
 class _Link(Link):
     def __init__(self, connection_string: str) -> None:
@@ -130,18 +134,16 @@ class PostgresTarget(Target):
 
     def _replace_by_key(self, staging: str) -> None:
         """Rows whose key stays are not deleted, so readers keep their own columns, and the rows that refer to them."""
-        con, table = self._con, self._table
-        same = " AND ".join(f"t.{self._quoted[i]} = s.c{i}" for i in self._key)
+        con, table, same = self._con, self._table, self._same_key
         stored, staged = [f"t.{name}" for name in self._quoted], [f"s.c{i}" for i in range(len(self.names))]
         con.execute(f"ANALYZE {staging}")
         self._refuse_duplicates(staging, ", ".join(f"c{i}" for i in self._key))
-        values = ", ".join(f"{name} = {new}" for name, new in zip(self._quoted, staged, strict=True))
         differs = f"ROW({', '.join(stored)})::text <> ROW({', '.join(staged)})::text"
         new_rows = (
             f"SELECT {', '.join(staged)} FROM {staging} AS s WHERE NOT EXISTS (SELECT FROM {table} AS t WHERE {same})"
         )
         con.execute(f"DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT FROM {staging} AS s WHERE {same})")
-        con.execute(f"UPDATE {table} AS t SET {values} FROM {staging} AS s WHERE {same} AND {differs}")
+        con.execute(self._updating(staging, differs))
         con.execute(f"INSERT INTO {table} ({', '.join(self._quoted)}) {new_rows}")
 
     def _refuse_duplicates(self, table: str, key: str) -> None:
@@ -239,26 +241,31 @@ class PostgresTarget(Target):
             if self._key:
                 marked = f"SELECT *, {paired} AS is_paired FROM ({changes.query}) WINDOW by_key AS (PARTITION BY {key})"
                 staging = self._staged(marked, "is_paired", changes.are_few)
-                removed = self._change_by_key(staging)
             else:
                 staging = self._staged(changes.query, are_few=changes.are_few)
-                removed = self._delete_copies(staging)
-            if removed != value(self._con, f"SELECT coalesce(-sum(w), 0) FROM {staging} WHERE w < 0"):
-                raise TargetDiffersError
-            values = ", ".join(f"c{i}" for i in range(len(self.names)))
-            added = f"SELECT {values} FROM {staging}, generate_series(1, w) WHERE w > 0 AND NOT is_paired"
-            self._con.execute(f"INSERT INTO {self._table} ({', '.join(self._quoted)}) {added}")
+            [(deletes, updates, inserts)] = select(self._con, f"SELECT {_KINDS} FROM {staging}")
+            deleting = self._deleting_by_key if self._key else self._deleting_copies
+            for expected, statement in ((deletes, deleting), (updates, self._updating)):
+                if expected and self._con.execute(statement(staging)).rowcount != expected:
+                    raise TargetDiffersError
+            if inserts:
+                values = ", ".join(f"c{i}" for i in range(len(self.names)))
+                added = f"SELECT {values} FROM {staging}, generate_series(1, w) WHERE w > 0 AND NOT is_paired"
+                self._con.execute(f"INSERT INTO {self._table} ({', '.join(self._quoted)}) {added}")
 
-    def _change_by_key(self, staging: str) -> int:
-        same = " AND ".join(f"t.{self._quoted[i]} = s.c{i}" for i in self._key)
+    @property
+    def _same_key(self) -> str:
+        return " AND ".join(f"t.{self._quoted[i]} = s.c{i}" for i in self._key)
+
+    def _deleting_by_key(self, staging: str) -> str:
+        leaving = f"{self._same_key} AND s.w < 0 AND NOT s.is_paired"
+        return f"DELETE FROM {self._table} AS t USING {staging} AS s WHERE {leaving}"
+
+    def _updating(self, staging: str, condition: str = "s.w > 0 AND s.is_paired") -> str:
         values = ", ".join(f"{name} = s.c{i}" for i, name in enumerate(self._quoted))
-        statements = (
-            f"DELETE FROM {self._table} AS t USING {staging} AS s WHERE {same} AND s.w < 0 AND NOT s.is_paired",
-            f"UPDATE {self._table} AS t SET {values} FROM {staging} AS s WHERE {same} AND s.w > 0 AND s.is_paired",
-        )
-        return sum(self._con.execute(statement).rowcount for statement in statements)
+        return f"UPDATE {self._table} AS t SET {values} FROM {staging} AS s WHERE {self._same_key} AND {condition}"
 
-    def _delete_copies(self, staging: str) -> int:
+    def _deleting_copies(self, staging: str) -> str:
         """Rows are compared as text, which tells NULLs alike and equal values of other spellings apart."""
         stored, staged = [f"t.{name}" for name in self._quoted], [f"s.c{i}" for i in range(len(self.names))]
         same = f"{self._hash(stored)} = {self._hash(staged)}"
@@ -267,7 +274,7 @@ class PostgresTarget(Target):
         leaving = (
             f"SELECT found.ctid FROM (SELECT * FROM {staging} WHERE w < 0 OFFSET 0) AS s, LATERAL ({copies}) AS found"
         )
-        return self._con.execute(f"DELETE FROM {self._table} WHERE ctid = ANY (ARRAY({leaving}))").rowcount
+        return f"DELETE FROM {self._table} WHERE ctid = ANY (ARRAY({leaving}))"
 
     def compare(self, rows: str) -> Comparison:
         texts = [f"c{i}::text" for i in range(len(self.names))]
