@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import RowFactory, tuple_row
 
 from ivmc.errors import Error
 
@@ -94,10 +93,10 @@ def is_usable(con: Connection) -> bool:
     return False
 
 
-def select(con: Connection, query: str, *arguments: object, row_factory: RowFactory[Any] = tuple_row) -> list[Any]:
+def select(con: Connection, query: str, *arguments: object) -> list[Any]:
     """Run a query. If it recurs, psycopg prepares it; and as it has no parameters, the server then keeps its plan."""
     text = psycopg.ClientCursor(con).mogrify(query, arguments) if arguments else query
-    return psycopg.Cursor(con, row_factory=row_factory).execute(text).fetchall()
+    return psycopg.Cursor(con).execute(text).fetchall()
 
 
 def value(con: Connection, query: str, *arguments: object) -> Any:

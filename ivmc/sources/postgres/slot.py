@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _STATE = """
     SELECT confirmed_flush_lsn - '0/0', wal_status <> 'lost' AND restart_lsn IS NOT NULL,
-        pg_current_wal_lsn() - confirmed_flush_lsn
+        pg_current_wal_lsn() - confirmed_flush_lsn, EXISTS (SELECT FROM pg_publication WHERE pubname = slot_name)
     FROM pg_replication_slots WHERE slot_name = %s AND database = current_database()"""
 _MEMBERS = """
     SELECT prrelid, prrelid::regclass::text FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
@@ -35,6 +35,7 @@ class SlotState(NamedTuple):
     confirmed: int  # it gives no transaction that committed before this position
     is_intact: bool  # false if the server has removed log that the slot needs
     lag: int  # bytes of log after that position
+    has_publication: bool
 
 
 class Slot(Link):
@@ -53,8 +54,9 @@ class Slot(Link):
         return not self._temporary and server.is_usable(self.con)
 
     def state(self) -> SlotState | None:
-        rows = select(self.con, _STATE, self.name)
-        return next((SlotState(int(at or 0), bool(is_intact), int(lag or 0)) for at, is_intact, lag in rows), None)
+        for confirmed, is_intact, lag, has_publication in select(self.con, _STATE, self.name):
+            return SlotState(int(confirmed or 0), bool(is_intact), int(lag or 0), has_publication)
+        return None
 
     @cached_property
     def server_start(self) -> str:

@@ -100,12 +100,11 @@ class PostgresSource(Source[Part]):
         is behind after a restart may be on a server that was restored, whose log has another history.
         """
         slot = self._slot
-        state, has_publication = slot.state(), slot.has_publication()
-        if state and state.is_intact and has_publication and 0 < since["lsn"] <= end:
+        if (state := slot.state()) and state.is_intact and state.has_publication and 0 < since["lsn"] <= end:
             is_restarted = server_start != since["server_start"]
             return state.confirmed == since["lsn"] if is_restarted else state.confirmed <= since["lsn"]
         slot.drop()
-        if not has_publication:
+        if not slot.has_publication():
             slot.create_publication()
             self._unpublish.callback(self._undo, None)
         return False

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import csv
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypedDict
 
 import psycopg
-from psycopg.rows import namedtuple_row
 
 from ivmc.errors import suggest
-from ivmc.sources.postgres.server import Connection, TableError, select, value
+from ivmc.sources.postgres.server import Connection, TableError, value
 from ivmc.sources.postgres.types import Conversion, Type, conversion
 from ivmc.sql.quoting import digest, fold
 
@@ -28,8 +29,9 @@ _RELATIONS = """
         UNION ALL SELECT source, inhrelid, false, link || ' ' || i.xmin
         FROM tree JOIN pg_inherits i ON inhparent = tree.oid
     )
-    SELECT tree.*, format('%%I.%%I', nspname, relname) AS name, relkind AS form, relpersistence AS persistence,
-        relispartition AS is_partition, relfilenode AS file, relreplident AS identity, indexrelid AS key_index,
+    SELECT source, tree.oid::int8, is_root, link, format('%%I.%%I', nspname, relname) AS name, relkind AS form,
+        relpersistence AS persistence, relispartition AS is_partition, relfilenode AS file, relreplident AS identity,
+        indexrelid::int8 AS key_index,
         ARRAY(
             SELECT attname::text FROM unnest(indkey[0:indnkeyatts - 1]) WITH ORDINALITY AS k(attnum, position)
             JOIN pg_attribute a ON attrelid = c.oid AND a.attnum = k.attnum ORDER BY position
@@ -43,27 +45,36 @@ _RELATIONS = """
         AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary AND relreplident <> 'n' END
     ORDER BY is_root DESC, tree.oid"""
 _COLUMNS = """
-    SELECT attrelid AS relation, attname::text AS name, atttypid AS oid, atttypmod AS modifier, attndims AS dimensions,
-        attgenerated <> '' AS is_generated, attnum || ' ' || xmin AS version
-    FROM pg_attribute WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+    SELECT attrelid::int8 AS relation, attname AS name, atttypid::int8 AS oid, atttypmod AS modifier,
+        attndims AS dimensions, attgenerated <> '' AS is_generated, attnum || ' ' || xmin AS version
+    FROM pg_attribute WHERE attrelid = ANY(ARRAY(SELECT oid::oid FROM relations WHERE is_root))
+        AND attnum > 0 AND NOT attisdropped
+    ORDER BY attrelid, attnum"""
 # The types of columns, and all that those are made of. Renaming a label of an enum, or altering a composite type,
 # changes the text of stored values. A new label counts too, because it may have been renamed since its first use.
 _TYPES = """
     WITH RECURSIVE used AS (
-        SELECT oid AS root, oid FROM pg_type WHERE oid = ANY(%s::oid[])
+        SELECT oid AS root, oid FROM pg_type WHERE oid = ANY(ARRAY(SELECT oid::oid FROM attributes))
         UNION SELECT root, part FROM used JOIN pg_type t USING (oid), LATERAL (
             SELECT typelem UNION ALL SELECT typbasetype
             UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
             UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
         ) AS parts(part) WHERE part <> 0
     )
-    SELECT root, oid, typname::text, typnamespace = 'pg_catalog'::regnamespace, typbasetype, typtypmod,
-        CASE WHEN typoutput = 'array_out'::regproc THEN typelem ELSE 0 END, typdelim,
+    SELECT root::int8, oid::int8, typname AS name, typnamespace = 'pg_catalog'::regnamespace AS is_built_in,
+        typbasetype::int8 AS base, typtypmod AS modifier, typdelim AS delimiter,
+        CASE WHEN typoutput = 'array_out'::regproc THEN typelem::int8 ELSE 0 END AS element,
         ARRAY(
             SELECT e.oid || ' ' || xmin FROM pg_enum e WHERE enumtypid = t.oid
             UNION ALL SELECT attnum || ' ' || xmin FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 ORDER BY 1
-        )
+        ) AS versions
     FROM used JOIN pg_type t USING (oid) ORDER BY root, oid"""
+# One statement sees all three at one moment. It gives a list of rows for each, or null.
+_DESCRIPTION = f"""
+    WITH relations AS ({_RELATIONS}), attributes AS ({_COLUMNS}), types AS ({_TYPES})
+    SELECT json_build_array(
+        (SELECT json_agg(r) FROM relations r), (SELECT json_agg(a) FROM attributes a), (SELECT json_agg(t) FROM types t)
+    )::text"""
 _NAMES = "SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE "
 _FORMS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
@@ -124,12 +135,14 @@ def find_table(con: Connection, written: str) -> list[str]:
 def describe(con: Connection, wanted: Mapping[str, Wanted], publication: str) -> dict[str, Table | TableError]:
     """Describe the table of each source, or say why it cannot be replicated."""
     paths = ([one.path[part] for one in wanted.values()] for part in (0, 1))
+    text = value(con, _DESCRIPTION, list(wanted), *paths, publication)
+    relation_rows, attribute_rows, type_rows = json.loads(text, object_hook=lambda row: SimpleNamespace(**row))
     relations, attributes = defaultdict[str, list[Any]](list), defaultdict[int, list[Any]](list)
-    for relation in select(con, _RELATIONS, list(wanted), *paths, publication, row_factory=namedtuple_row):
+    for relation in relation_rows or ():
         relations[relation.source].append(relation)
-    for attribute in select(con, _COLUMNS, [tree[0].oid for tree in relations.values()], row_factory=namedtuple_row):
+    for attribute in attribute_rows or ():
         attributes[attribute.relation].append(attribute)
-    types = _Types(con, {attribute.oid for some in attributes.values() for attribute in some})
+    types = _Types(type_rows or ())
     found: dict[str, Table | TableError] = {}
     for source, one in wanted.items():
         try:
@@ -142,12 +155,12 @@ def describe(con: Connection, wanted: Mapping[str, Wanted], publication: str) ->
 
 
 class _Types:
-    def __init__(self, con: Connection, oids: Iterable[int]) -> None:
+    def __init__(self, rows: Iterable[Any]) -> None:
         self.by_oid: dict[int, Type] = {}
         self.versions = defaultdict[int, list[str]](list)  # of the labels and fields within each type
-        for root, oid, *facts, versions in select(con, _TYPES, list(oids)):
-            self.by_oid[oid] = Type(*facts)
-            self.versions[root] += versions
+        for row in rows:
+            self.by_oid[row.oid] = Type(*(getattr(row, field) for field in Type._fields))
+            self.versions[row.root] += row.versions
 
 
 def _table(tree: Sequence[Any], attributes: Sequence[Any], types: _Types) -> Table:
