@@ -5,11 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from ivmc.compiler.ir import types
-from ivmc.compiler.ir.scalars import Column
 from ivmc.runtime.backend import Transaction
 from ivmc.runtime.records import View
-from ivmc.sql.printing.consolidation import consolidated
+from ivmc.sql.printing.consolidation import consolidated, positional
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,7 @@ class Sink(ABC):
 def deliver(transaction: Transaction, key: str, sink: Sink, acknowledged: int | None, step: int) -> Batch:
     """Give a sink what it lacks of a view, whose latest changes are those of `step`."""
     view, since = transaction.catalog.views[key], sink.last_step(acknowledged)
-    # Any text may be collated, so rows are told apart by its bytes.
-    columns = [Column(f"c{i}", type_, types.holds_text(type_)) for i, (_, type_) in enumerate(view["columns"])]
+    columns = positional([type_ for _, type_ in view["columns"]])
     batch = Batch(view, since, step, consolidated(columns, transaction.changed_rows(key, since)))
     sink.write(batch)
     return batch

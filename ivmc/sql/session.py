@@ -140,8 +140,8 @@ class Session:
 
     def unoptimized_rows(self, sql: str, recurs: bool = True) -> list[Any]:
         """Run a statement that reads so few rows that optimizing it would take longer than it saves."""
-        is_on = self.setting("enable_optimizer") == "true" and not self._is_unoptimized
-        if self.prepared and is_on and self.setting("lock_configuration") == "false":
+        is_on = self.prepared and not self._is_unoptimized and self.setting("enable_optimizer") == "true"
+        if is_on and self.setting("lock_configuration") == "false":
             self._set_optimizer(on=False)
         return self._execute(sql, recurs)
 

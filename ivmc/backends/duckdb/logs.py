@@ -250,6 +250,7 @@ class Logs:
         state["deferred_rows"] = 0
         if max(changes, default=0) <= passed or passed >= step:
             self.executor.rows(f"DELETE FROM {self._log(key)}", reads=[[SCHEMA, log_of(key)]])
+            self.assume_empty(key)
             return
         if any(batch.step is not None and batch.step <= passed for batch in batches):
             self.delete_read_rows(key)

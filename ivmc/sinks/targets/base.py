@@ -25,6 +25,8 @@ class Mark(NamedTuple):
 
 
 class Changes(NamedTuple):
+    """This is a query for weighted rows."""
+
     query: str
     are_few: bool  # if so, the query is also the same from step to step
 

@@ -46,7 +46,8 @@ _BOUNDED = (
     types.VARCHAR,
 )
 _LONGEST_BOUND, _MOST_BOUNDS = 64, 4  # characters; columns by whose bounds the files that lose rows are sought
-_BATCH = "temp._ivmc_batch"
+_BATCH, _FOUND, _NET = (f"temp._ivmc_{name}" for name in ("batch", "found", "net"))
+_LEAVING = f"(FROM {_BATCH} WHERE w < 0)"
 
 
 class _File(NamedTuple):
@@ -117,21 +118,28 @@ class DeltaTarget(FilesTarget):
             self._commit(self.as_stored(rows), self._files() if fits else None, mark)
 
     def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
-        session = self.session
-        session.run_once(f"CREATE OR REPLACE TEMP TABLE {_BATCH} AS {self.as_stored(changes.query, 'w')}")
+        """Only the stored rows that have the hash of a leaving one are consolidated. The others are copied."""
+        session, header = self.session, ", ".join([*(column.name for column in self._columns), "w"])
+        session.run_once(f"CREATE TEMP TABLE {_BATCH} AS {self.as_stored(changes.query, 'w')}")
         with self._library():
-            files = self._files()
-            losing = self._losing_rows(files)
-            replaced = [*losing, *self._too_many_small(file for file in files if file not in losing)]
-            kept = [f"SELECT *, 1 FROM ({query})" for query in self._reading(replaced)]
-            net = consolidated(self._columns, " UNION ALL ".join([f"FROM {_BATCH}", *kept])) if losing else ""
-            header = ", ".join([*(column.name for column in self._columns), "w"])
-            session.run_once(
-                f"CREATE TEMP TABLE _ivmc_net ({header}) AS {net or ' UNION ALL '.join([f'FROM {_BATCH}', *kept])}"
-            )
-            if session.value("SELECT min(w) < 0 FROM temp._ivmc_net"):
+            files, weighted, hash_ = self._files(), f"FROM {_BATCH}", hashed(self._columns)
+            may_leave, losing = f"{hash_} IN (SELECT {hash_} FROM {_LEAVING} AS r)", list[_File]()
+            if candidates := self._admitting(files):
+                held = " UNION ALL ".join(self._reading(candidates, "_ivmc_file"))
+                session.run_once(f"CREATE TEMP TABLE {_FOUND} AS FROM ({held}) AS r WHERE {may_leave}")
+                paths = session.rows(f"SELECT DISTINCT _ivmc_file FROM {_FOUND}")
+                names = {path.rpartition("/")[2] for (path,) in paths}
+                losing = [file for file in candidates if file.name in names]
+                weighted = consolidated(
+                    self._columns, f"{weighted} UNION ALL SELECT * REPLACE (1 AS _ivmc_file) FROM {_FOUND}"
+                )
+            session.run_once(f"CREATE TEMP TABLE {_NET} ({header}) AS {weighted}")
+            if session.value(f"SELECT min(w) < 0 FROM {_NET}"):
                 raise TargetDiffersError
-            self._commit(expanded("FROM temp._ivmc_net"), replaced, mark)
+            merged = self._too_many_small(file for file in files if file not in losing)
+            staying = (f"FROM ({query}) AS r WHERE NOT ({may_leave})" for query in self._reading(losing))
+            written = " UNION ALL ".join([*staying, *self._reading(merged), expanded(f"FROM {_NET}")])
+            self._commit(written, [*losing, *merged], mark)
 
     @property
     def _columns(self) -> list[Column]:
@@ -143,20 +151,14 @@ class DeltaTarget(FilesTarget):
             paths[file.values].append(self.folder.path(file.name))
         return [self.read_files(exact_paths(some), values, *others) for values, some in paths.items()]
 
-    def _losing_rows(self, files: Sequence[_File]) -> list[_File]:
-        """Find the files that hold a row which leaves. Only those are opened whose bounds admit one."""
-        session, leaving = self.session, f"(FROM {_BATCH} WHERE w < 0)"
-        texts = ", ".join(self.partition_texts()) or "NULL"
-        found = session.rows(f"SELECT DISTINCT {texts} FROM {leaving}", recurs=False)
+    def _admitting(self, files: Sequence[_File]) -> list[_File]:
+        """Find the files whose partition and bounds admit a row that leaves."""
+        session, texts = self.session, ", ".join(self.partition_texts()) or "NULL"
+        found = session.rows(f"SELECT DISTINCT {texts} FROM {_LEAVING}", recurs=False)
         partitions = {decoded(row[: len(self.partition_by)]) for row in found}
-        admitting = f"SELECT path FROM _ivmc_actions AS a SEMI JOIN {leaving} AS r ON {self._within_bounds()}"
+        admitting = f"SELECT path FROM _ivmc_actions AS a SEMI JOIN {_LEAVING} AS r ON {self._within_bounds()}"
         names = {name for (name,) in session.rows(admitting, recurs=False)} if partitions else ()
-        if not (candidates := [file for file in files if file.name in names and file.values in partitions]):
-            return []
-        hash_, held = hashed(self._columns), " UNION ALL ".join(self._reading(candidates, "_ivmc_file"))
-        holding = f"SELECT DISTINCT _ivmc_file FROM ({held}) AS r WHERE {hash_} IN (SELECT {hash_} FROM {leaving} AS r)"
-        names = {path.rpartition("/")[2] for (path,) in session.rows(holding, recurs=False)}
-        return [file for file in candidates if file.name in names]
+        return [file for file in files if file.name in names and file.values in partitions]
 
     def _within_bounds(self) -> str:
         """Return a condition on a file's action `a` and a row `r`. A bound that is not known admits every row."""

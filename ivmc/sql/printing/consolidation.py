@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ivmc.compiler.delta.zset import REPRESENTATIVE
+from ivmc.compiler.ir import types
 from ivmc.compiler.ir.identity import has_nested_float, identity
 from ivmc.compiler.ir.scalars import Column, Op, Scalar
 from ivmc.sql.printing.row_hash import row_hash
@@ -15,6 +16,11 @@ from ivmc.sql.printing.signs import shows_sign
 def representative(column: Column) -> Scalar:
     """Return a column's value in a group of identical rows. Grouping would drop the sign of a nested zero."""
     return Op(REPRESENTATIVE, (column,)) if has_nested_float(column) else column
+
+
+def positional(column_types: Sequence[str]) -> list[Column]:
+    """Name a view's columns `c0`, `c1`, …. Any text may be collated, so its rows are told apart by their bytes."""
+    return [Column(f"c{i}", type_, types.holds_text(type_)) for i, type_ in enumerate(column_types)]
 
 
 def _printer() -> ScalarPrinter:

@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 import ivmc
-from ivmc.sinks import delivery
+from ivmc.sinks.targets.delta import DeltaTarget
+from ivmc.sinks.targets.parquet import ParquetTarget
+from ivmc.sinks.targets.postgres import PostgresTarget
 from tests.sinks.declared.targets import Parquet, assert_delivered
 
 ROWS = "SELECT range AS id, range % 3 AS day, 'n' || range % 4 AS note, range AS n FROM range(30)"
@@ -34,8 +36,9 @@ def sunk(db, target):
 @pytest.fixture
 def rewrites(monkeypatch):
     """The calls that write a whole view."""
-    calls, rows = [], delivery._Delivery._checksum
-    monkeypatch.setattr(delivery._Delivery, "_checksum", lambda *a: calls.extend([1] * (a[1] is None)) or rows(*a))
+    calls = []
+    for kind in (DeltaTarget, ParquetTarget, PostgresTarget):
+        monkeypatch.setattr(kind, "replace", lambda *a, real=kind.replace: calls.append(1) or real(*a))
     return calls
 
 
