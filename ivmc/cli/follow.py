@@ -23,18 +23,17 @@ from ivmc.sql.interrupts import raise_if_interrupted
 
 def follow_until_terminated(
     db: Database,
-    views: Sequence[str],
-    mode: str,
-    keep_going: bool,
+    request: Request,
+    published: Sequence[str],
     pause: float | None,
     after_step: Callable[[Connection, Sequence[Refreshed]], None],
     logs_text: bool,
 ) -> None:
     """A failure is reported once for as long as it lasts. `after_step` is also called at the start, without results."""
     with _alarm_on_sigterm() as alarm, db.open() as con, open_backend(con) as backend:
-        check_names(con, views)
+        check_names(con, [*request.names, *published])
         reported, is_owed = "", True  # whether `after_step` has yet to succeed
-        for done in follow(backend, Request(views, mode, keep_going), alarm, pause):
+        for done in follow(backend, request, alarm, pause):
             raise_if_interrupted()
             problem = done.problem
             if done.is_step and logs_text:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -17,6 +18,7 @@ from ivmc.cli.database import Database, check_names, utf8
 from ivmc.cli.progress import progress
 from ivmc.cli.terminal import note, remark, show, show_json, table
 from ivmc.errors import BusyError, Error, SinkError
+from ivmc.runtime.selection import Request
 from ivmc.runtime.verdict import duration
 from ivmc.sql.interrupts import raise_if_interrupted
 
@@ -97,16 +99,14 @@ def refresh(
 
     def after_step(con: Connection, results: Sequence[ivmc.Refreshed]) -> None:
         if as_json and results:
-            show_json(as_fields(results), on_one_line=True)
+            show_json([fields | {"at": datetime.now(UTC)} for fields in as_fields(results)], on_one_line=True)
         if publish is not None:
             ivmc.publish(con, publish, *published)
 
     if follow:
         from ivmc.cli.follow import follow_until_terminated
 
-        with suppress(BusyError), db.open(read_only=True) as con:
-            check_names(con, published)
-        follow_until_terminated(db, views, mode, keep_going, every, after_step, logs_text=not as_json)
+        follow_until_terminated(db, Request(views, mode, keep_going), published, every, after_step, not as_json)
     elif every is None:
         once()
     else:

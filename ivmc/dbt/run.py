@@ -10,17 +10,18 @@ from typing import cast
 
 from ivmc.backends.duckdb.backend import DatabaseBackend
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
-from ivmc.compiler.ir.definition import Definition, in_time_zone_of
+from ivmc.compiler.ir.definition import Definition
 from ivmc.dbt.graph import Graph, Node, Path, ProjectCapture, folded, option
 from ivmc.dbt.sinks import sinks_of
 from ivmc.dbt.writes import Quiet
-from ivmc.errors import SinkError, one_line
+from ivmc.errors import one_line
 from ivmc.project.capture import CaptureOptions
 from ivmc.project.options import checked_option
 from ivmc.project.viewfile import Entry
 from ivmc.runtime.backend import Backend, Transaction
-from ivmc.runtime.reconcile import NOTHING_CREATED, Created, create, deploy, refuse_dropping_frozen
-from ivmc.runtime.records import RefreshMode, frozen_rows, path_of, source_keys
+from ivmc.runtime.frozen import keeping_time_zone
+from ivmc.runtime.reconcile import NOTHING_CREATED, Created, create, deploy, fill_sinks, refuse_dropping_frozen
+from ivmc.runtime.records import RefreshMode, path_of, source_keys
 from ivmc.runtime.refresh import refresh
 from ivmc.runtime.selection import Request, seconds_until_due, within_lag
 from ivmc.runtime.sink_records import remove_sink
@@ -177,9 +178,7 @@ def _discards_frozen(model: Node) -> bool:
 
 
 def _deliver(backend: Backend, catalog: DatabaseCatalog, view: str) -> None:
-    keys = [key for key, sink in catalog.sinks.items() if sink["view"] == view]
-    if keys and (failures := backend.sinks().deliver(keys, Request())):
-        raise SinkError(failures.values(), [])
+    fill_sinks(backend, [key for key, sink in catalog.sinks.items() if sink["view"] == view], [])
 
 
 def _lacks(catalog: DatabaseCatalog, sinks: Sequence[Entry]) -> bool:
@@ -228,10 +227,8 @@ def _create(
         session.run(f"DROP {kind} {qualified(session.full_path(entry.path))}")
         catalog.reload_objects()
     if view and takes_settings:
-        old: Definition = view["definition"]
-        view["definition"] = {**old, "settings": session.settings_to_keep()}
-        if frozen_rows(catalog.states[view["key"]]):
-            view["definition"] = in_time_zone_of(old, view["definition"])
+        new: Definition = {**view["definition"], "settings": session.settings_to_keep()}
+        view["definition"] = keeping_time_zone(view, catalog.states[view["key"]], new)
     for path in json.loads(view["definition"]["options"].get(_SINKS, "[]")) if view else ():
         sink = catalog.find_sink(qualified(path))
         if sink and view and sink["view"] == view["key"] and all(tuple(path) != one.path for one in entries):

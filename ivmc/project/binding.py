@@ -14,7 +14,7 @@ from ivmc.compiler.ir.freeze import changes_in_place
 from ivmc.compiler.ir.nodes import Node, Scan
 from ivmc.compiler.ir.scalars import Column
 from ivmc.compiler.ir.sources import Field, Input, SourceSpec, make_source, merged_inputs
-from ivmc.compiler.plan.open_range import describe_reach
+from ivmc.compiler.plan.open_range import confined_scans, describe_reach
 from ivmc.compiler.plan.view import LogicalPlan, plain_query
 from ivmc.compiler.rewrite.passes import lowered
 from ivmc.errors import Error, NondeterministicError, NoRuleError, brief
@@ -129,6 +129,8 @@ def bind(
             paths = resolver.relative_paths(query, found.queries, but_for=lake_functions)
             locations.refuse_partitions_above(binder, anchored)
             with_names = locations.showing_file_names(binder, anchored, [*found.queries])
+    if freeze and plan:
+        freeze = freeze._replace(confined=confined_scans(plan.root, freeze.on(plan.root.columns)))
     if definition["options"].get("refresh") == "full" and not isinstance(refusal, NondeterministicError):
         plan, refusal = None, NoRuleError("it is defined WITH (refresh = 'full')")
     if not with_names and (not plan or resolver.mixed_paths):  # absolute paths would change file names in the rows

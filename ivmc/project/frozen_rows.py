@@ -27,10 +27,11 @@ from ivmc.compiler.ir.scalars import (
     variable_value,
 )
 from ivmc.compiler.ir.sources import CLOCK_FIELD
+from ivmc.compiler.plan.open_range import Confined
 from ivmc.errors import FrozenRowsError
 from ivmc.sql.binding.binder import Binder
-from ivmc.sql.binding.freeze import as_sql, bind_condition, boundary_columns
-from ivmc.sql.quoting import fold, identifier
+from ivmc.sql.binding.freeze import as_sql, bind_condition, boundary_columns, by_position
+from ivmc.sql.quoting import fold, identifier, positional_alias
 
 Columns = Sequence[Sequence[str]]  # names and types
 
@@ -41,6 +42,7 @@ class ViewFreeze(NamedTuple):
     freeze: Freeze
     columns: tuple[Column, ...]  # named as the view's are
     reach: str  # how far the open range is pushed down, in words
+    confined: Sequence[Confined] = ()  # the scans that it reaches, even if the view is recomputed
 
     def on(self, columns: Sequence[Column]) -> Freeze:
         """Return the predicate over other columns, which stand for the view's by position."""
@@ -50,6 +52,10 @@ class ViewFreeze(NamedTuple):
     def range(self) -> str:
         names = {column: identifier(column.name) for column in (*self.columns, *self.freeze.boundary)}
         return as_sql(self.freeze.predicate, names)
+
+    @property
+    def boundary_types(self) -> list[str]:
+        return [column.type for column in self.freeze.boundary]
 
     @property
     def boundary_query(self) -> str:
@@ -85,12 +91,8 @@ class Transition:
     @property
     def has_same_range(self) -> bool:
         """Tell whether at most the clock's part of the predicate was edited, so that the boundary is kept."""
-        if not self.stored or not self.new:
-            return False
-        return (self.stored["range"], self.stored["types"]) == (
-            self.new.range,
-            [c.type for c in self.new.freeze.boundary],
-        )
+        stored, new = self.stored, self.new
+        return bool(stored and new and (stored["range"], stored["types"]) == (new.range, new.boundary_types))
 
     @property
     def suspects(self) -> Suspects:
@@ -101,7 +103,7 @@ class Transition:
         """Return the new range, as yet without rows."""
         assert self.new
         stored, session = self.stored, self.binder.session
-        frozen = Frozen(range=self.new.range, types=[one.type for one in self.new.freeze.boundary], boundary=[], rows=0)
+        frozen = Frozen(range=self.new.range, types=self.new.boundary_types, boundary=[], rows=0, oldest={})
         if query := self.new.boundary_query:
             earlier = stored["boundary"] if stored and self.has_same_range else ()
             with session.variables({NOW: self.now, **variables("boundary", earlier)}):
@@ -111,10 +113,11 @@ class Transition:
     def refuse_loss(self, rows: str) -> None:
         """Raise if the new definition cannot hold all the frozen rows, which the query `rows` gives."""
         losses = self._losses() if self.new else {}
-        names = {column: f"t.c{position}" for position, column in enumerate(self.old)}
+        names = by_position(self.old)
         counts = "".join(f", count(*) FILTER ({as_sql(condition, names)})" for condition in losses.values())
-        header = ", ".join(name.removeprefix("t.") for name in names.values())
-        [(total, *found)] = self.binder.session.rows(f"SELECT count(*){counts} FROM ({rows}) AS t({header})")
+        [(total, *found)] = self.binder.session.rows(
+            f"SELECT count(*){counts} FROM ({rows}) AS {positional_alias(len(names))}"
+        )
         problems = dict(zip(losses, found, strict=True)) if self.new else {"it no longer has the option freeze": total}
         if any(problems.values()):
             causes = "; ".join(problem for problem, count in problems.items() if count)

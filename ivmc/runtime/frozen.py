@@ -1,4 +1,4 @@
-"""Words what has happened to a view's frozen rows."""
+"""Words what has happened to a view's frozen rows, and keeps the settings that they depend on."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ivmc.compiler.ir.boundary import Suspects
-from ivmc.runtime.records import State, View
+from ivmc.compiler.ir.definition import Definition
+from ivmc.runtime.records import State, View, frozen_rows
 
 
 @dataclass
@@ -19,10 +20,12 @@ class FreezeCounts:
     kept: int = 0  # those of them whose sources' rows had been purged already
     # Unless its sources' changes were read, nothing but the view's own rows can show a purge.
     suspects: Suspects = "oldest"
+    has_changes: bool = False  # of a source whose rows have known ages
 
     def take_changes(self, counts: Sequence[int], knows_ages: bool) -> None:
         """Take the result of `Freezing.count_changes`, and whether any source's rows have known ages."""
         self.purged, self.late, lost = map(int, counts)
+        self.has_changes = knows_ages
         self.suspects = "oldest" if lost or not knows_ages else "none"
 
     def notes(self) -> list[str]:
@@ -32,6 +35,12 @@ class FreezeCounts:
             f"a purge had overtaken {self.kept:,} of those, which stay as they were last refreshed": self.kept,
         }
         return [note for note, count in notes.items() if count]
+
+
+def keeping_time_zone(old: View, state: State, new: Definition) -> Definition:
+    """Keep a frozen view's time zone and calendar through an edit. In others, its days would overlap the frozen."""
+    kept = {name: value for name, value in old["definition"]["settings"].items() if name in ("TimeZone", "Calendar")}
+    return {**new, "settings": new["settings"] | kept} if "freeze" in new["options"] and frozen_rows(state) else new
 
 
 def how_many_are_frozen(state: State) -> str:

@@ -50,10 +50,15 @@ def create(
         return results, [key for key, one in sinks if labels & {one["label"], catalog.views[one["view"]]["label"]}]
 
     results, sinks = backend.transact(work, not dry_run, NOTHING_CREATED)
-    is_due = sinks and not dry_run and not backend.joins_transaction
-    if is_due and (failures := backend.sinks().deliver(sinks, Request())):
-        raise SinkError(failures.values(), results)
+    if not dry_run and not backend.joins_transaction:
+        fill_sinks(backend, sinks, results)
     return results
+
+
+def fill_sinks(backend: Backend, keys: Sequence[str], results: Sequence[Created]) -> None:
+    """Write sinks after the commit that has these results."""
+    if keys and (failures := backend.sinks().deliver(keys, Request())):
+        raise SinkError(failures.values(), results)
 
 
 def deploy(

@@ -18,6 +18,11 @@ def qualified(path: Iterable[str]) -> str:
     return ".".join(map(identifier, path))
 
 
+def positional_alias(width: int) -> str:
+    """Name a relation `t`, and its first columns `c0`, `c1`, …."""
+    return f"t({', '.join(f'c{position}' for position in range(width))})"
+
+
 def literal(value: str | float | None) -> str:
     if value is None:
         return "NULL"

@@ -86,6 +86,45 @@ def test_rows_that_a_purge_has_overtaken_are_kept(logs, source, day, hour, mode)
 
 
 @on_both_sources
+@pytest.mark.parametrize(
+    ("day", "hour", "before", "after"),
+    [
+        (4, 6, "", "edited"),
+        (4, 6, "full", "full"),
+        slow(6, 6, "", "edited"),
+        slow(4, 6, "full", ""),
+        slow(4, 6, "", "full"),
+    ],
+)
+def test_a_purge_of_part_of_a_day_is_noticed_without_the_changes(logs, source, day, hour, before, after):
+    views = {
+        "": definition(),
+        "full": definition(more="refresh = 'full'"),
+        "edited": definition(DAILY.replace("GROUP", "WHERE n > 0 GROUP")),
+    }
+    logs.create(views[before])
+    logs.set_day(11)
+    logs.refresh()
+    logs.add(8, hours=[18])
+    logs.purge(day, hour)
+    logs.set_day(16)
+    logs.create(views[after])
+    logs.refresh()
+    assert logs.rows() == days(10, (8, 3, 3))
+
+
+@on_both_sources
+def test_a_purge_of_just_the_frozen_range_keeps_no_late_change_from_a_recomputed_view(logs, source):
+    logs.create(definition(more="refresh = 'full'"))
+    logs.purge(3)
+    logs.add(3, hours=[18])
+    logs.remove(4, 0)
+    logs.set_day(12)
+    assert "purge" not in logs.refresh().reason
+    assert logs.rows() == days(10, (3, 3, 3), (4, 1, 1))
+
+
+@on_both_sources
 def test_a_correction_is_taken_before_its_rows_freeze(logs, source):
     logs.create()
     logs.remove(3, 12)

@@ -9,6 +9,7 @@ from functools import cache
 import duckdb
 
 from ivmc.backends.duckdb import memory_retry
+from ivmc.backends.duckdb.capture.log import log_of
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.executor import Executor
 from ivmc.backends.duckdb.failures import StatementError
@@ -107,7 +108,8 @@ def _changed_names(before: Mapping[str, str], now: Mapping[str, str]) -> Iterato
 def has_its_tables(catalog: DatabaseCatalog, view: StoredView) -> bool:
     state = catalog.states[view["key"]]
     tables = [rows_table(view)] if state["parked"] else view["tables"]
-    return catalog.objects.has_own(*tables, *([frozen_table(view["key"])] if "frozen" in state else ()))
+    others = {frozen_table(view["key"]): "frozen" in state, log_of(view["key"]): view["key"] in catalog.sources}
+    return catalog.objects.has_own(*tables, *(name for name, is_needed in others.items() if is_needed))
 
 
 def _changed_columns(catalog: DatabaseCatalog, view: StoredView) -> str:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Container, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import duckdb
 
+from ivmc.backends.duckdb.capture.files import FilesCapture
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
+from ivmc.backends.duckdb.executor import Executor
 from ivmc.backends.duckdb.failures import StatementError
-from ivmc.backends.duckdb.records import StoredView
+from ivmc.backends.duckdb.logs import Logs
+from ivmc.backends.duckdb.records import FreezingCode, StoredView, for_its_query
 from ivmc.backends.duckdb.runner import Runner
 from ivmc.compiler.ir.boundary import NOW, Frozen, purge_variables, variables
 from ivmc.runtime.frozen import FreezeCounts
@@ -29,6 +32,20 @@ def present(session: Session) -> str:
     return str(session.value(f"SELECT CAST({now} AS VARCHAR)"))
 
 
+def find_purged_files(logs: Logs, view: StoredView, unreadable: Container[str]) -> None:
+    """Have the captures of a view's files look for a purge, before a new definition replaces them."""
+    catalog = logs.catalog
+    for key in (one["source"]["key"] for one in view["inputs"] if "ages" in one["source"]):
+        is_usable = key in catalog.sources and key not in unreadable and not logs.is_suspended(key)
+        if (
+            is_usable
+            and isinstance(capture := catalog.capture(key), FilesCapture)
+            and capture.is_intact(catalog.objects)
+        ):
+            with logs.reading(key):
+                capture.find_purge(logs.executor)
+
+
 def purged_ages(catalog: DatabaseCatalog, view: StoredView) -> list[str]:
     """Take what the captures of a view's files have learned about a purge."""
     states = (catalog.source_states[key] for key in source_keys(view) if key in catalog.sources)
@@ -39,6 +56,19 @@ def share_boundary(catalog: DatabaseCatalog, view: StoredView, frozen: Frozen) -
     """Tell the captures of a view's files which rows are frozen now."""
     for source in (one["source"] for one in view["inputs"] if "ages" in one["source"]):
         catalog.source_states[source["key"]]["offset"]["boundary"] = frozen["boundary"]
+
+
+def oldest_rows(executor: Executor, view: StoredView, code: FreezingCode) -> dict[str, str]:
+    """Note the oldest rows of the sources that are open at the next boundary."""
+    with for_its_query(executor.session, view) if code["note_oldest"] else nullcontext():
+        return dict(executor.run_all(code["note_oldest"]) or ())
+
+
+def find_purge_by_notes(executor: Executor, view: StoredView, code: FreezingCode, frozen: Frozen | None) -> None:
+    if frozen and frozen["oldest"]:
+        executor.set_variables(frozen["oldest"])
+        with for_its_query(executor.session, view):
+            executor.run_all(code["find_purge_by_notes"])
 
 
 class Freezer:
@@ -74,12 +104,16 @@ class Freezer:
         if not self._is_moving:
             return
         with self._running():
+            if not counts.has_changes:
+                find_purge_by_notes(executor, self._view, code, self._frozen)
             self._executor.set_variables(purge_variables(purged, counts.suspects))
             executor.run_all(code["find_kept"][:-1])
             counts.kept, counts.frozen = executor.write(code["find_kept"][-1]), executor.write(code["freeze"])
             if counts.kept:
                 self._runner.take_back(code["restore"])
             executor.run_all(code["trim"] if has_state else ())
+            if counts.frozen or not self._frozen["oldest"]:
+                self._frozen["oldest"] = oldest_rows(executor, self._view, code)
         self._frozen.update({"boundary": self._next, "rows": self._frozen["rows"] + counts.frozen})
         share_boundary(self._catalog, self._view, self._frozen)
 

@@ -11,7 +11,7 @@ from ivmc.runtime.records import Costs, DeclaredSource, Run, State, View
 from ivmc.sources.base import Position
 from ivmc.sources.lakes.scans import Outside, reading
 from ivmc.sql.built_ins import as_written
-from ivmc.sql.quoting import identifier, own
+from ivmc.sql.quoting import identifier, own, positional_alias
 from ivmc.sql.session import Session
 from ivmc.sql.template import Statement
 
@@ -65,6 +65,8 @@ class FreezingCode(TypedDict):
     before: Statement
     count_changes: list[Statement]
     find_purge: list[Statement]
+    note_oldest: list[Statement]  # these two read the sources as the view's query does
+    find_purge_by_notes: list[Statement]
     find_kept: list[Statement]  # the last one fills a table with them
     freeze: Statement
     restore: Delta  # puts the kept rows back in the view
@@ -182,9 +184,8 @@ def whole_view(view: StoredView, code: Code, query: str) -> str:
 
 def with_frozen_rows(key: str, query: str, is_open: str, width: int, hidden: int = 0) -> str:
     """Return a query for a view's frozen rows and the open rows of its query, which may end in `hidden` sort keys."""
-    header = ", ".join(f"c{position}" for position in range(width))
     frozen = f"SELECT *{', NULL' * hidden} FROM {own(frozen_table(key))}"
-    return f"{frozen}\nUNION ALL SELECT * FROM ({query}) AS t({header}) WHERE {is_open}"
+    return f"{frozen}\nUNION ALL SELECT * FROM ({query}) AS {positional_alias(width)} WHERE {is_open}"
 
 
 def named_query(view: StoredView, code: Code) -> str:

@@ -20,14 +20,15 @@ from ivmc.backends.spark.feeds.opening import capture_mode, parent_key
 from ivmc.backends.spark.frozen_table import FrozenTable
 from ivmc.backends.spark.maintenance import SparkMaintenance
 from ivmc.backends.spark.records import Object, StoredState, StoredView
-from ivmc.compiler.ir.definition import Definition, all_sql, in_time_zone_of
+from ivmc.compiler.ir.definition import Definition, all_sql
 from ivmc.errors import Error, MissingTableError, NoRuleError
 from ivmc.project.ordering import in_dependency_order
 from ivmc.project.viewfile import REPLACEABLE, Entry, entry_of, kept_definition, same_query
 from ivmc.runtime.backend import Deployment
 from ivmc.runtime.declarations import as_plain_view, declared_source
 from ivmc.runtime.failures import ViewsError
-from ivmc.runtime.records import frozen_rows, new_costs, new_run
+from ivmc.runtime.frozen import keeping_time_zone
+from ivmc.runtime.records import new_costs, new_run
 from ivmc.runtime.reports import Action, Captured, Draft
 from ivmc.sql.binding.binder import Binder
 from ivmc.sql.binding.references import names_in
@@ -182,8 +183,7 @@ class SparkDeployment(Deployment):
             log.views[key] = old
             return
         definition = (old and kept_definition(entry, old["definition"], old["label"])) or self._definition(entry)
-        if old and "freeze" in definition["options"] and frozen_rows(log.states[key]):
-            definition = in_time_zone_of(old["definition"], definition)
+        definition = keeping_time_zone(old, log.states[key], definition) if old else definition
         view: StoredView = {**old, "definition": definition} if old else self._new_view(key, definition)
         circuit = self.bound[key] = self._operation.circuit(view)
         if is_given:

@@ -57,13 +57,24 @@ class Freezer:
         for state, freeze in self._frozen.states.items() if has_state else ():
             executor.keep_only("Freeze: delete their state", state, freeze.in_variables("next_boundary").is_open)
         executor.check_files()
-        self._state["frozen"] = {**self._target, "rows": self._state["frozen"]["rows"] + counts.frozen}
+        stored = self._state["frozen"]
+        oldest = self._oldest_rows() if counts.frozen or not stored["oldest"] else stored["oldest"]
+        self._state["frozen"] = {**self._target, "rows": stored["rows"] + counts.frozen, "oldest": oldest}
+
+    def _oldest_rows(self) -> dict[str, str]:
+        self._executor.set_variables(variables("next_boundary", self._target["boundary"]))
+        queries = self._frozen.oldest.note(is_captured=True)
+        return dict(row for query in queries for row in self._executor.collect_summary(query.rows))
 
     def _find_kept(self) -> None:
         executor = self._executor
         ages = [age for feed in executor.feeds.values() if (age := feed.purged_age())]
-        executor.set_variables(purge_variables(ages, self.counts.suspects))
-        for action in self._freezing.find_kept() if executor.rows_in(self._freezing.before) else ():
+        executor.set_variables(purge_variables([*ages, *self._table.purged_ages()], self.counts.suspects))
+        actions = self._freezing.find_kept()
+        if (stored := self._state.get("frozen")) and stored["oldest"] and not self.counts.has_changes:
+            executor.set_variables(stored["oldest"])
+            actions = [*self._frozen.oldest.find_purge(), *actions]
+        for action in actions if executor.rows_in(self._freezing.before) else ():
             executor.run(action)
         self.counts.kept = executor.rows_in(self._freezing.kept)
 
@@ -88,5 +99,5 @@ class Freezer:
         carried = transition.converted(executor.read_files("old frozen rows", transition.old, files).where(condition))
         executor.overwrite("Freeze: store them", frozen.table, union(carried.project(own).where(stays), arrived.read()))
         executor.check_files()
-        self._state["frozen"] = {**self._target, "rows": executor.rows_in(frozen.table)}
+        self._state["frozen"] = {**self._target, "rows": executor.rows_in(frozen.table), "oldest": self._oldest_rows()}
         executor.set_variables(variables("boundary", self._target["boundary"]))

@@ -13,12 +13,18 @@ from ivmc.compiler.ir.scalars import TRUE, Scalar
 from ivmc.errors import FrozenRowsError
 from ivmc.project.frozen_rows import Transition
 from ivmc.sources.stores import mount
-from ivmc.sql.binding.freeze import as_sql
+from ivmc.sql.binding.freeze import as_sql, by_position
+from ivmc.sql.quoting import positional_alias
 
 
 class FrozenTable:
-    def __init__(self, operation: Operation, old: StoredView, circuit: Circuit, has_new_query: bool = False) -> None:
-        """`old` has the columns that the view's tables were written with."""
+    def __init__(
+        self, operation: Operation, old: StoredView, circuit: Circuit, before: StoredView | None = None
+    ) -> None:
+        """`old` has the columns that the tables were written with. An edit passes the view as it was `before`."""
+        self._sources, self._earlier_inputs = operation.sources, (before or old)["inputs"]
+        self._inputs = circuit.inputs
+        has_new_query = before is not None and before["definition"]["query"] != old["definition"]["query"]
         self._drafts, self._old, self._state = operation.drafts, old, operation.log.states[old["key"]]
         self.binder, now = circuit.scalars.binder, str(feeds.now())
         view = circuit.frozen.view if circuit.frozen else None
@@ -30,6 +36,11 @@ class FrozenTable:
         """Return the files of one of the view's tables, unless something else has written to it."""
         stored, draft = self._state["tables"].get(table), self._drafts.table(table)
         return draft.files if stored and draft.snapshot["token"] == stored["token"] else None
+
+    def purged_ages(self) -> list[str]:
+        """Tell how far a purge has come in the files that the view read, and no longer reads in the same way."""
+        earlier = (one for one in self._earlier_inputs if "ages" in one["source"] and one not in self._inputs)
+        return [*filter(None, map(self._sources.purged_age, earlier))] if self.transition.has_same_range else []
 
     def old_rows(self) -> tuple[Sequence[File], Scalar] | None:
         """Return files and a condition on their rows. The view's table has a copy, in case theirs is damaged."""
@@ -49,7 +60,6 @@ class FrozenTable:
             raise FrozenRowsError.of(self._old["label"], stored["rows"], cause)
         files, condition = found
         mount(self.binder.session, [self._drafts.folder.location])
-        names = {column: f"c{position}" for position, column in enumerate(self.transition.old)}
+        names = by_position(self.transition.old)
         rows = read_by_duckdb(files, [column.type for column in names])
-        header = ", ".join(names.values())
-        self.transition.refuse_loss(f"FROM ({rows}) AS r({header}) WHERE {as_sql(condition, names)}")
+        self.transition.refuse_loss(f"FROM ({rows}) AS {positional_alias(len(names))} WHERE {as_sql(condition, names)}")

@@ -46,8 +46,7 @@ class SparkMaintenance(Maintenance):
         self._tables = list(self._state["tables"])
         self._has_captured, self._has_state = False, not self._state["parked"]
         self._has_refilled_frozen = False
-        has_new_query = before is not None and before["definition"]["query"] != old["definition"]["query"]
-        self._freezer = self._start_freezing(FrozenTable(operation, old, self._circuit, has_new_query), bool(before))
+        self._freezer = self._start_freezing(FrozenTable(operation, old, self._circuit, before), bool(before))
 
     def _start_freezing(self, table: FrozenTable, is_checked: bool) -> Freezer | None:
         frozen = self._circuit.frozen

@@ -14,6 +14,7 @@ Role = Literal["boundary", "next_boundary", "file_boundary"]
 
 NOW = "_ivmc_now"  # holds the instant from which the next boundary is computed
 PURGED_FILES = "_ivmc_purged_files"  # a JSON list: the greatest age in the open files that each source has lost
+REACHED = "_ivmc_reached"  # the greatest age of the noted oldest rows that a purge has removed
 SUSPECTS = "_ivmc_suspects"
 # The ages that are taken for purged when they are about to freeze, beyond those for which a source shows it: none,
 # those that have vanished from the view, or also the oldest that is left, which may have lost some rows.
@@ -27,6 +28,7 @@ class Frozen(TypedDict):
     types: list[str]
     boundary: list[str]
     rows: int
+    oldest: dict[str, str]  # the notes of `OldestRows`, by variable
 
 
 class FileAges(TypedDict):

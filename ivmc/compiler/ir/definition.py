@@ -17,9 +17,3 @@ class Definition(TypedDict):
 def all_sql(definition: Definition) -> str:
     """Return all the SQL of a view, for finding the words in it."""
     return "\n".join(filter(None, [definition["query"], definition["options"].get("freeze")]))
-
-
-def in_time_zone_of(old: Definition, new: Definition) -> Definition:
-    """Keep a view's time zone and calendar through an edit. In others, its days would overlap the frozen ones."""
-    kept = {name: value for name, value in old["settings"].items() if name in ("TimeZone", "Calendar")}
-    return {**new, "settings": new["settings"] | kept}

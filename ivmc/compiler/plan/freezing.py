@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from ivmc.compiler.delta.rule import Sources
 from ivmc.compiler.delta.zset import WEIGHT, Table, ZSet, union
 from ivmc.compiler.ir import types
-from ivmc.compiler.ir.boundary import PURGED_FILES, SUSPECTS
+from ivmc.compiler.ir.boundary import PURGED_FILES, REACHED, SUSPECTS
 from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.scalars import (
     ZERO,
@@ -120,7 +120,9 @@ class Freezing:
         oldest = self.after.read().group((), {self._age: call("min", age)})
         gone = self.before.read().where(any_of([is_null(survivor), op(age, "<", survivor)]))
         suspects = Cast((variable_value(SUSPECTS),), types.VARCHAR)
-        with_oldest = all_of([op(suspects, "=", Text("oldest")), not_null(vanished), not_null(survivor)])
+        reached = self._read(REACHED)
+        follows_a_gap = all_of([not_null(vanished), any_of([op(suspects, "=", Text("oldest")), not_null(reached)])])
+        with_oldest = all_of([not_null(survivor), any_of([follows_a_gap, op(reached, ">=", survivor)])])
         suspected = case(with_oldest, survivor, op(suspects, "<>", Text("none")), vanished)
         texts = Cast((Cast((variable_value(PURGED_FILES),), "JSON"),), "VARCHAR[]")
         of_files = call("list_aggregate", Cast((texts,), f"{self.freeze.age_type}[]"), Text("max"))

@@ -110,9 +110,8 @@ def describe_reach(root: Node, freeze: Freeze) -> str:
     confined = confined_scans(root, freeze)
     whole = dict.fromkeys(scan.source["label"] for scan in other_scans(root, confined))
     if labels := dict.fromkeys(one.scan.source["label"] for one in confined if one.scan.source["label"] not in whole):
-        return f"the open range is pushed down to {', '.join(labels)}" + f", but not to {', '.join(whole)}" * bool(
-            whole
-        )
+        others = f", but not to {', '.join(whole)}" if whole else ""
+        return f"the open range is pushed down to {', '.join(labels)}{others}"
     return "the open range is not pushed down to any source, so a purge is a change, and can alter open rows"
 
 

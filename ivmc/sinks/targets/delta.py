@@ -23,7 +23,7 @@ from ivmc.sinks import delta_log
 from ivmc.sinks.delta_log import Added, Removed
 from ivmc.sinks.targets.base import CHECKSUMS, Changes, Mark, TargetDiffersError, expanded
 from ivmc.sinks.targets.partitions import FilesTarget, Piece, Values, decoded
-from ivmc.sources.lakes.delta import storage_options
+from ivmc.sources.lakes.delta import require_plain_path, storage_options
 from ivmc.sources.stores import credentials
 from ivmc.sql.printing.consolidation import consolidated, hashed
 from ivmc.sql.quoting import digest, exact_paths, identifier, literal
@@ -76,6 +76,7 @@ class DeltaTarget(FilesTarget):
 
     def held(self) -> Mark | None:
         """A commit by anything else, even one that only compacts, changes the files and so voids the mark."""
+        require_plain_path(self.folder.location)
         with self._library():
             try:
                 is_there = "://" in self.folder.location or os.path.isdir(self.folder.path("_delta_log"))

@@ -91,6 +91,7 @@ class PostgresTarget(Target):
                 [(*self._path, self._comment)] = found
                 if self._stored.get("table") != self._path[-1]:
                     raise Error("that table is no sink of ivmc's, so it is left alone; drop it, or name another")
+                self._refuse_taking_columns()
                 return Mark(*self._stored["mark"])
             schema, parts = self._con.execute(
                 "SELECT current_schema(), parse_ident(%s)", [self.sink["location"]]
@@ -99,6 +100,12 @@ class PostgresTarget(Target):
             if any(len(name.encode()) > _LONGEST_NAME for name in self._path):
                 raise Error(f"that name is longer than the {_LONGEST_NAME} bytes that PostgreSQL allows")
             return None
+
+    def _refuse_taking_columns(self) -> None:
+        new = {*self.names}.difference(self._stored["columns"])
+        if new and (theirs := [name for name, _ in select(self._con, _COLUMNS, self._table) if name in new]):
+            problem = f"someone has added a column {theirs[0]} to that table, and the view's would overwrite it"
+            raise Error(f"{problem}; rename one of them, or drop the table's")
 
     @contextmanager
     def _writing(self, mark: Mark) -> Iterator[None]:

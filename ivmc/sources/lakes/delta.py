@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,6 +40,7 @@ _TYPES = {
 _READER_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _READER_FEATURES |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
 _BYTES_A_ROW = 50  # for files that have no statistics
+_MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|\\")
 _DELETED = "_ivmc_deletion_vectors"
 
 
@@ -96,7 +99,14 @@ def storage_options(credentials: Credentials) -> dict[str, str] | None:
     return options or None
 
 
+def require_plain_path(location: str) -> None:
+    """`deltalake` decodes a local path once too often, and would use the log of another folder."""
+    if "://" not in location and (found := _MISREAD.search(location.replace(os.sep, "/"))):
+        raise LakeError(f"the library deltalake misreads the {found[0]} in {location}; use a folder without that")
+
+
 def _load(location: str, credentials: Credentials, version: int | None = None) -> DeltaTable:
+    require_plain_path(location)
     return DeltaTable(location, version, storage_options(credentials))
 
 

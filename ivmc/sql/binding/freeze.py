@@ -71,6 +71,11 @@ def bind_condition(binder: Binder, text: str, columns: Sequence[Column]) -> Scal
     return values[plan.root.columns[0]]
 
 
+def by_position(columns: Sequence[Column]) -> Mapping[Column, str]:
+    """Return the SQL that reads each column of a relation under a `positional_alias`."""
+    return {column: f"t.c{position}" for position, column in enumerate(columns)}
+
+
 def as_sql(scalar: Scalar, names: Mapping[Column, str]) -> str:
     """Print an expression, with the SQL that reads each of its columns."""
     printer = ScalarPrinter(lambda leaf: names[leaf] if isinstance(leaf, Column) else "")

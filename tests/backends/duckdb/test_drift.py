@@ -111,7 +111,7 @@ def test_redefined_macros_and_views_are_noticed(db, reason):
     assert "has been redefined" in db.refuses(program.refresh)
 
 
-@pytest.mark.parametrize("table", ["t$log", "t$chunks", "a$rows"])
+@pytest.mark.parametrize("table", ["t$log", "t$chunks", "a$rows", "a$log"])
 def test_dropped_bookkeeping_is_rebuilt(db, table):
     db.create("diff", a=TOTALS, child="SELECT k FROM a")
     db.run(f'DROP TABLE _ivmc."{table}"; DELETE FROM t WHERE k = 2')

@@ -5,9 +5,6 @@ import shutil
 import pytest
 
 import ivmc
-from ivmc.sinks.targets.delta import DeltaTarget
-from ivmc.sinks.targets.parquet import ParquetTarget
-from ivmc.sinks.targets.postgres import PostgresTarget
 from tests.sinks.declared.targets import Parquet, assert_delivered
 
 ROWS = "SELECT range AS id, range % 3 AS day, 'n' || range % 4 AS note, range AS n FROM range(30)"
@@ -31,15 +28,6 @@ def sunk(db, target):
     db.run(f"CREATE TABLE sales AS {ROWS}")
     ivmc.create(db.con, VIEW + sink(target))
     return db
-
-
-@pytest.fixture
-def rewrites(monkeypatch):
-    """The calls that write a whole view."""
-    calls = []
-    for kind in (DeltaTarget, ParquetTarget, PostgresTarget):
-        monkeypatch.setattr(kind, "replace", lambda *a, real=kind.replace: calls.append(1) or real(*a))
-    return calls
 
 
 def test_a_target_follows_its_view_by_changes_alone(sunk, target, rewrites):

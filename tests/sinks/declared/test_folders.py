@@ -136,6 +136,15 @@ def test_what_another_writer_did_to_a_delta_sink_is_undone(db):
     assert_delivered(db.con, target)
 
 
+@pytest.mark.parametrize("folder", ["a%20b", "a\\b"])
+def test_a_folder_that_deltalake_would_take_for_another_is_refused(db, folder):
+    with pytest.raises(ivmc.Error, match="deltalake misreads"):
+        ivmc.create(
+            db.con, f"CREATE MATERIALIZED VIEW v AS SELECT 1 AS n; CREATE SINK s FROM v WITH (delta = '{folder}')"
+        )
+    assert not Path(folder).exists()
+
+
 def test_someone_elses_delta_table_is_refused(db):
     write_deltalake("out", db.con.sql("FROM t").to_arrow_table())
     with pytest.raises(ivmc.Error, match="no Delta sink of ivmc's"):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import psycopg
 
@@ -63,6 +64,7 @@ def test_files_are_polled_and_each_step_is_a_line_of_json(shop, tmp_path):
             (tmp_path / "draft").rename(tmp_path / f"{number}.csv")
             [result] = json.loads(process.stdout.readline())
             assert (result["view"], result["mode"], result["rows_added"]) == ("total", "incremental", 1)
+            assert datetime.fromisoformat(result["at"]) < datetime.now(UTC)
         process.terminate()
         assert (process.wait(), process.stdout.read()) == (0, "")
     shop.reopen()

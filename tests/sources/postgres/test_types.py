@@ -86,10 +86,12 @@ HOSTILE = (
 )
 
 
-@pytest.fixture(scope="module")
-def replica(server, tmp_path_factory):
+@pytest.fixture(scope="module", params=[0, 1000], ids=["in a file", "inline"])
+def replica(server, tmp_path_factory, request):
     """Each value is in a copied row, whose id is even, and in a replicated one. Both sides have unusual settings."""
-    with Shop(server.new_database(), tmp_path_factory.mktemp("types") / "types.duckdb") as shop:
+    path = tmp_path_factory.mktemp("types") / "types.duckdb"
+    with Shop(server.new_database(), path) as shop, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ivmc.sources.postgres.parts._MOST_INLINE", request.param)
         shop.pg(
             f"{SETUP}; CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{i} {name}' for i, name in enumerate(CASES))})"
         )
@@ -123,6 +125,24 @@ def test_a_type_arrives_exactly(replica, name):
         found = replica.rows(f"SELECT c{column}::VARCHAR FROM t WHERE id // 2 = {column * 50 + number}")
         assert found == [expected, expected]
     assert replica.rows(f"SELECT count(c{column}) FROM t") == [(2 * len(values),)]
+
+
+@pytest.mark.parametrize("key", ["k", "k, id", "id, k"])
+def test_a_value_of_any_type_finds_its_row_as_a_key(shop, key):
+    cases = {f"t{i}": case for i, case in enumerate(CASES.items()) if case[0] not in ("json", "box[]")}
+    shop.pg(SETUP)
+    shop.con.execute("SET TimeZone = 'America/St_Johns'; SET default_collation = 'nocase'")
+    for table, (type_, (_, values)) in cases.items():
+        shop.pg(f"CREATE TABLE {table} (k {type_}, id int DEFAULT 1, n int DEFAULT 0, PRIMARY KEY ({key}))")
+        for text in [*values, *(["null"] if type_ == "text" else [])]:
+            psycopg.ClientCursor(shop.server).execute(f"INSERT INTO {table} (k) VALUES (%s)", [text])
+    ivmc.create(shop.con, "".join(map(shop.source, cases)))
+    for table in cases:
+        shop.pg(f"UPDATE {table} SET n = 1 WHERE k::text <> 'null'")
+    ivmc.refresh(shop.con)
+    for table, (type_, (_, values)) in cases.items():
+        expected = [(len(values) + (type_ == "text"), len(values))]
+        assert shop.rows(f"SELECT count(*), sum(n) FROM {table}") == expected, type_
 
 
 @pytest.mark.parametrize(

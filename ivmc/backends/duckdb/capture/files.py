@@ -190,9 +190,21 @@ class FilesCapture(Suspendable, Scriptable):
         self, run: Executor, listing: Sequence[Listed], changes: Sequence[FileChange], replaced: Sequence[FileChange]
     ) -> None:
         """Have a snapshot kept from now on. Under a frozen view, where files are meant to go, only a rewrite does."""
-        removed = {change.file for change in changes if change.size is None}
         self.offset["is_rewritten"] = "open_files" not in self.offset or any(one.size is not None for one in replaced)
-        if known := self.offset.get("open_files"):
+        self._note_purge(run, listing, changes, self.offset.get("open_files", {}))
+
+    def find_purge(self, run: Executor) -> None:
+        """Note how far a purge has come, by a listing, for a view that is about to be built in another way."""
+        listing, changes = self._changes(run)
+        if any(change.size is None for change in changes):
+            known = self._summaries(run, self.snapshot) if self.offset["has_copy"] else self.offset["open_files"]
+            self._note_purge(run, listing, changes, self._open_files(run).still_open(known))
+
+    def _note_purge(
+        self, run: Executor, listing: Sequence[Listed], changes: Sequence[FileChange], known: Summaries
+    ) -> None:
+        if known:
+            removed = {change.file for change in changes if change.size is None}
             earlier = {file for (file,) in run.rows(f"SELECT _file FROM {self._known}")}
             left = len(earlier.intersection(one.file for one in listing))
             self.offset["purged_age"] = self._open_files(run).purged_age(known, removed, left)

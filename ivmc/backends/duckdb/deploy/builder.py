@@ -7,6 +7,7 @@ import time
 
 import duckdb
 
+from ivmc.backends.duckdb.capture.log import log_of
 from ivmc.backends.duckdb.capture.planning import view_capture
 from ivmc.backends.duckdb.deploy import first_build
 from ivmc.backends.duckdb.deploy.compiler import Compiled
@@ -54,6 +55,7 @@ def _build(logs: Logs, done: Compiled, reason: str, children_can_step: bool) -> 
     old = catalog.views.get(key)
     comments = view_comments(catalog.session, path_of(old)) if old and catalog.is_exposed(old) else {}
     has_rows = old is not None and catalog.objects.has_own(rows_table(view)) and old["columns"] == view["columns"]
+    has_rows = has_rows and (key not in catalog.sources or catalog.objects.has_own(log_of(key)))
     is_same = has_rows and old is not None and old["output"]["fields"] == view["output"]["fields"]
     if old:
         hide(catalog, old)

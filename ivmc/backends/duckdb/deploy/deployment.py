@@ -26,6 +26,7 @@ from ivmc.backends.duckdb.deploy.unedited import unedited_views
 from ivmc.backends.duckdb.deploy.workspace import Workspace
 from ivmc.backends.duckdb.drift import has_its_tables, outgrown, reachable_names
 from ivmc.backends.duckdb.failures import CaptureError
+from ivmc.backends.duckdb.freezer import find_purged_files
 from ivmc.backends.duckdb.logs import Logs
 from ivmc.backends.duckdb.namespace import Namespace
 from ivmc.backends.duckdb.records import StoredView
@@ -258,6 +259,8 @@ class DatabaseDeployment(Deployment):
         catalog, workspace, runs = self.catalog, self.workspace, {}
         catalog.begin_step()
         catalog.reload_objects()
+        for key in (key for key in workspace.changed if key in catalog.views):
+            find_purged_files(self.logs, catalog.views[key], self.retry.unreadable)
         for key, record in captures.items():
             with self._falling_back():
                 self.installer.install(record, self._others(key, workspace.changed))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ivmc.backends.duckdb.capture.reading import CapturedSources
 from ivmc.backends.duckdb.deploy.delta_code import print_delta
@@ -11,11 +11,13 @@ from ivmc.compiler.delta.zset import HANDLE, WEIGHT, Table, ZSet
 from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.scalars import Column, keep, null_as
 from ivmc.compiler.plan.freezing import Freezing
+from ivmc.compiler.plan.oldest_rows import OldestRows
 from ivmc.compiler.plan.open_range import OpenPlan
 from ivmc.compiler.plan.statements import Append, ApplyDelta, Create, Remove
 from ivmc.compiler.plan.view import PhysicalPlan
 from ivmc.project.frozen_rows import ViewFreeze
-from ivmc.sql.binding.freeze import as_sql
+from ivmc.sql.binding.freeze import as_sql, by_position
+from ivmc.sql.printing.live import Live
 from ivmc.sql.printing.statements import Writer
 from ivmc.sql.quoting import SCHEMA
 
@@ -29,10 +31,6 @@ def stored_frozen(key: str, view: ViewFreeze, columns: Sequence[Column]) -> Tabl
 def with_sort_keys(frozen: Table, columns: Sequence[Column]) -> ZSet:
     """Read the frozen rows with all the columns of the view's table. Hidden sort keys are not frozen."""
     return frozen.read().project({**{column: null_as(column) for column in columns}, **keep(frozen.columns)})
-
-
-def by_position(columns: Sequence[Column]) -> Mapping[Column, str]:
-    return {column: f"t.c{position}" for position, column in enumerate(columns)}
 
 
 def is_open_sql(view: ViewFreeze) -> str:
@@ -52,6 +50,7 @@ def print_freezing(
     )
     restore = result.delta([Create(purpose, correction, freezing.correction()), put_back], changes)
     newly_frozen = Append("Freeze: keep those rows", frozen, freezing.newly_frozen().select(frozen.columns))
+    oldest = OldestRows(view.confined, Live())
     stateful = opened.stateful.items() if opened else ()
     return FreezingCode(
         boundary=view.boundary_query,
@@ -59,6 +58,8 @@ def print_freezing(
         before=writer.statements([freezing.set_aside(freezing.before, rows)])[0],
         count_changes=writer.statements(freezing.count_changes(opened, sources) if opened else ()),
         find_purge=writer.statements(freezing.find_purge(opened, sources) if opened else ()),
+        note_oldest=writer.statements(oldest.note(is_captured=opened is not None)),
+        find_purge_by_notes=writer.statements(oldest.find_purge()),
         find_kept=writer.statements([freezing.set_aside(freezing.after, rows), *freezing.find_kept()]),
         freeze=writer.statements([newly_frozen])[0],
         restore=print_delta(writer, restore),

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.deploy.compiler import Compiled
-from ivmc.backends.duckdb.deploy.freezing_code import by_position
-from ivmc.backends.duckdb.freezer import present, purged_ages
+from ivmc.backends.duckdb.freezer import find_purge_by_notes, oldest_rows, present, purged_ages
 from ivmc.backends.duckdb.logs import Logs
 from ivmc.backends.duckdb.records import for_its_query, frozen_table, rows_table
 from ivmc.compiler.delta.zset import Table, ZSet
-from ivmc.compiler.ir.boundary import Frozen, purge_variables
+from ivmc.compiler.ir.boundary import Frozen, purge_variables, variables
 from ivmc.compiler.plan.freezing import Freezing
 from ivmc.compiler.plan.statements import Append, Create
 from ivmc.errors import FrozenRowsError
@@ -17,12 +16,12 @@ from ivmc.project.binding import BoundView
 from ivmc.project.frozen_rows import Transition
 from ivmc.runtime.frozen import FreezeCounts
 from ivmc.sql.binding.binder import Binder
-from ivmc.sql.binding.freeze import as_sql
+from ivmc.sql.binding.freeze import as_sql, by_position
 from ivmc.sql.built_ins import as_written
 from ivmc.sql.names import label
 from ivmc.sql.printing.names import Names
 from ivmc.sql.printing.statements import Writer
-from ivmc.sql.quoting import SCHEMA, identifier, own
+from ivmc.sql.quoting import SCHEMA, identifier, own, positional_alias
 from ivmc.sql.template import plain
 
 
@@ -70,9 +69,12 @@ class FrozenTable:
                 session.run(f"DROP TABLE IF EXISTS {own(self._name)}")
             return None, FreezeCounts()
         freezing, names = Freezing(self._bound.key, view.freeze, view.columns), Names()
-        writer, header = Writer(names), ", ".join(f"c{position}" for position in range(len(view.columns)))
+        writer, code = Writer(names), done.code["freezing"]
         with for_its_query(session, done.view), executor.scope():
             target = transition.target()
+            find_purge_by_notes(executor, done.view, code, self._stored)
+            executor.set_variables(variables("next_boundary", target["boundary"]))
+            target["oldest"] = oldest_rows(executor, done.view, code)
             stays, becomes = transition.conditions(target)
             purged = purged_ages(self._catalog, self._old) if self._old and transition.has_same_range else []
             executor.set_variables(purge_variables(purged, transition.suspects))
@@ -82,7 +84,7 @@ class FrozenTable:
                 )
             named = by_position(view.columns)
             items = ", ".join(f"{value} AS {identifier(names[column])}" for column, value in named.items())
-            query = f"SELECT {items} FROM ({as_written(done.code['query'])}) AS t({header})"
+            query = f"SELECT {items} FROM ({as_written(done.code['query'])}) AS {positional_alias(len(named))}"
             makes = freezing.after.path[-1]
             executor.run(plain(f"{query} WHERE {as_sql(becomes, named)}", "Freeze: the query's rows", makes=makes))
             *assignments, find_kept = writer.statements(freezing.find_kept())

@@ -20,7 +20,7 @@ from ivmc.backends.duckdb.deploy.compiler import Compiled, Compiler
 from ivmc.backends.duckdb.deploy.ddl import Ddl, undo
 from ivmc.backends.duckdb.deploy.sources import Declarer
 from ivmc.backends.duckdb.records import managed_rows, rows_table
-from ivmc.compiler.ir.definition import Definition, in_time_zone_of
+from ivmc.compiler.ir.definition import Definition
 from ivmc.compiler.ir.scalars import Op, columns_of
 from ivmc.compiler.ir.sources import Input, SourceSpec, make_source
 from ivmc.compiler.plan.estimates import Statistics
@@ -28,7 +28,8 @@ from ivmc.errors import Error, StartOverError
 from ivmc.project.binding import BoundView, bind
 from ivmc.project.ordering import in_dependency_order
 from ivmc.project.viewfile import Entry, same_query
-from ivmc.runtime.records import frozen_rows, path_of
+from ivmc.runtime.frozen import keeping_time_zone
+from ivmc.runtime.records import path_of
 from ivmc.sources.lakes import scans
 from ivmc.sql import catalog as engine
 from ivmc.sql.binding.binder import Binder
@@ -169,8 +170,7 @@ class Workspace:
             settings=session.settings_to_keep(),
         )
         old = self.catalog.views.get(self.key_of(entry))
-        stays_frozen = old and "freeze" in definition["options"] and frozen_rows(self.catalog.states[old["key"]])
-        return in_time_zone_of(old["definition"], definition) if old and stays_frozen else definition
+        return keeping_time_zone(old, self.catalog.states[old["key"]], definition) if old else definition
 
     def _refuse_other_databases(self, entry: Entry) -> None:
         """A view keeps only its own database's part of the search path, which must lead to the same tables."""

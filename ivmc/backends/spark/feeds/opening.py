@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ivmc.backends.spark.drafts import Drafts
 from ivmc.backends.spark.feeds.base import ClockFeed, Feed, ViewFeed
@@ -10,7 +11,7 @@ from ivmc.backends.spark.feeds.lakes import LakeFeed
 from ivmc.backends.spark.feeds.parquet import ParquetFeed
 from ivmc.backends.spark.feeds.purged_parquet import PurgedParquetFeed
 from ivmc.compiler.ir.sources import Input, SourceSpec
-from ivmc.errors import NoRuleError
+from ivmc.errors import Error, NoRuleError
 from ivmc.runtime.reports import CaptureMode
 from ivmc.sources.files import FileSource
 from ivmc.sources.lakes.source import LakeSource
@@ -56,6 +57,12 @@ class Feeds:
         if key not in self.opened:
             self.opened[key] = self._outside(source, names)
         return self.opened[key]
+
+    def purged_age(self, read: Input) -> str | None:
+        """Tell how far a purge has come in files that a view has read until now, if they can still be listed."""
+        with suppress(Error):
+            return self._outside(read["source"], [field["name"] for field in read["fields"]]).purged_age()
+        return None
 
     def _outside(self, source: SourceSpec, names: Sequence[str]) -> Feed:
         session = self._session
