@@ -148,7 +148,10 @@ class FrozenLifecycle(RuleBasedStateMachine):
         found, vanished = Counter(self.con.execute("FROM v").fetchall()), self.model.vanished(rows, self.today, days)
         least = max(vanished, default=date.min)
         survivor = min((row[0] for row in rows if row[0] and row[0] > least), default=least) if vanished else least
-        allowed = [least, survivor, *self.lost] if "a purge had overtaken" in reason else [date.min]
+        # The oldest open rows may have gone in an earlier refresh, as a correction.
+        oldest = min((row[0] for row in rows if row[0] and row[0] >= self.model.boundary), default=least)
+        doubted = [least, survivor, *self.lost, *([oldest] if min(self.batches.values()) >= oldest else [])]
+        allowed = doubted if "a purge had overtaken" in reason else [date.min]
         # A purge is certain where a day has lost batches, and no batch is as old as they were.
         certain = max((day for day in self.lost if day < min(self.batches.values())), default=date.min)
         for kept_up_to in (max(day, certain) for day in allowed):
@@ -195,11 +198,12 @@ class FrozenLifecycle(RuleBasedStateMachine):
         self.con.execute("ROLLBACK")
         self.model, self.lost = model, lost
 
-    @rule(shape=shapes, days=st.integers(1, 4), is_wide=st.booleans(), full=st.integers(0, 4))
-    def edit(self, shape, days, is_wide, full):
+    @rule(shape=shapes, days=st.integers(1, 4), is_wide=st.booleans(), full=st.integers(0, 4), events=events)
+    def edit(self, shape, days, is_wide, full, events):
         old, new = self.definition, Definition(shape, days, is_wide, full == 4)
         if replace(old, is_recomputed=new.is_recomputed) == new:
             return
+        self._happen(events)
         is_lossy = not is_wide and any(row[3:] == (7,) for row in self.model.frozen)
         if is_lossy:
             with pytest.raises(ivmc.Error, match="--discard-frozen"):
