@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ivmc.compiler.delta.zset import ZSet
 from ivmc.compiler.ir import types
 from ivmc.compiler.ir.boundary import NOW, Frozen, Suspects, variable, variables
+from ivmc.compiler.ir.effects import is_fragile
 from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.scalars import (
     FALSE,
@@ -50,8 +51,20 @@ class ViewFreeze(NamedTuple):
 
     @property
     def range(self) -> str:
-        names = {column: identifier(column.name) for column in (*self.columns, *self.freeze.boundary)}
-        return as_sql(self.freeze.predicate, names)
+        return self._named(self.freeze.predicate)
+
+    @property
+    def age(self) -> str:
+        return self._named(Cast((self.freeze.age,), self.freeze.age_type))
+
+    def _named(self, scalar: Scalar) -> str:
+        return as_sql(scalar, {column: identifier(column.name) for column in (*self.columns, *self.freeze.boundary)})
+
+    @property
+    def parses_text(self) -> bool:
+        """If so, the predicate could fail on a row that the query leaves out, and DuckDB must not push it down."""
+        pushed = (one.freeze for one in self.confined)
+        return any(is_fragile(one.predicate) and any(types.holds_text(c.type) for c in one.columns) for one in pushed)
 
     @property
     def boundary_types(self) -> list[str]:
@@ -95,6 +108,11 @@ class Transition:
         return bool(stored and new and (stored["range"], stored["types"]) == (new.range, new.boundary_types))
 
     @property
+    def has_same_age(self) -> bool:
+        """Tell whether the ages that were noted of the view's files still apply."""
+        return bool(self.stored and self.new and self.stored["age"] == self.new.age)
+
+    @property
     def suspects(self) -> Suspects:
         """Under another query, rows that are left differ from the earlier ones with or without a purge."""
         return "vanished" if self.has_new_query else "oldest"
@@ -103,7 +121,9 @@ class Transition:
         """Return the new range, as yet without rows."""
         assert self.new
         stored, session = self.stored, self.binder.session
-        frozen = Frozen(range=self.new.range, types=self.new.boundary_types, boundary=[], rows=0, oldest={})
+        frozen = Frozen(
+            range=self.new.range, types=self.new.boundary_types, age=self.new.age, boundary=[], rows=0, oldest={}
+        )
         if query := self.new.boundary_query:
             earlier = stored["boundary"] if stored and self.has_same_range else ()
             with session.variables({NOW: self.now, **variables("boundary", earlier)}):

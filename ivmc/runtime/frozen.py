@@ -21,10 +21,15 @@ class FreezeCounts:
     # Unless its sources' changes were read, nothing but the view's own rows can show a purge.
     suspects: Suspects = "oldest"
     has_changes: bool = False  # of a source whose rows have known ages
+    oldest: int = 0  # logged rows that change which open rows are the oldest
 
-    def take_changes(self, counts: Sequence[int], knows_ages: bool) -> None:
+    @property
+    def outdates_notes(self) -> bool:
+        return bool(self.frozen or self.oldest or not self.has_changes)
+
+    def take_changes(self, counts: Sequence[int] | None, knows_ages: bool) -> None:
         """Take the result of `Freezing.count_changes`, and whether any source's rows have known ages."""
-        self.purged, self.late, lost = map(int, counts)
+        self.purged, self.late, lost, self.oldest = map(int, counts or (0, 0, 0, 0))
         self.has_changes = knows_ages
         self.suspects = "oldest" if lost or not knows_ages else "none"
 

@@ -8,7 +8,6 @@ the view has had since the cursor. If it does not, it is written again.
 from __future__ import annotations
 
 import logging
-import threading
 import warnings
 from collections.abc import Sequence
 
@@ -22,29 +21,25 @@ from ivmc.sql.quoting import digest
 
 
 class Outbox:
-    """Gives the views' rows and changes to targets, which may be on several threads. They share one transaction."""
+    """Gives targets the views' rows and changes, as an open transaction has them or a committed one has left them."""
 
     def __init__(self, transaction: Transaction, is_committed: bool = False) -> None:
-        self._transaction, self._is_committed = transaction, is_committed
-        self.catalog, self.lock = transaction.catalog, threading.Lock()
+        self._transaction, self._is_committed, self.catalog = transaction, is_committed, transaction.catalog
 
     def claim(self) -> int:
-        """Keep any refresh from committing while the targets' connections read. Return the latest step."""
+        """Keep any refresh from committing while a target's connection reads. Return the latest step."""
         if self._is_committed:
             return self.catalog.step
-        with self.lock:
-            self._transaction.begin_step()
+        self._transaction.begin_step()
         return self.catalog.step - 1
 
     def has_changes(self, sink: DeclaredSink) -> bool | None:
-        with self.lock:
-            return has_changes(self._transaction, sink)
+        return has_changes(self._transaction, sink)
 
     def changes(self, sink: DeclaredSink, since: int | None) -> Changes:
         """Return the changes after a step, or all rows. They are not consolidated."""
-        with self.lock:
-            query = self._transaction.changed_rows(sink["view"], since)
-            are_few = since is not None and self._transaction.has_few_changes(sink["view"], since)
+        query = self._transaction.changed_rows(sink["view"], since)
+        are_few = since is not None and self._transaction.has_few_changes(sink["view"], since)
         return Changes(_named(query, self.catalog.views[sink["view"]]["columns"]), are_few)
 
 

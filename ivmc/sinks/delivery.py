@@ -7,8 +7,7 @@ cursors.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import duckdb
@@ -24,7 +23,6 @@ from ivmc.sinks.in_use import refuse_feedback
 from ivmc.sinks.targets.base import Target
 from ivmc.sinks.targets.opening import open_target
 from ivmc.sources.links import Link, Links
-from ivmc.sources.stores import is_in_s3
 from ivmc.sql.messages import error_class
 from ivmc.sql.session import Session
 
@@ -33,7 +31,6 @@ _SETTINGS = {
     **{"TimeZone": "UTC", "Calendar": "gregorian", "default_collation": "", "default_null_order": "NULLS_LAST"},
     **{"default_order": "ASCENDING", "preserve_insertion_order": "true", "integer_division": "false"},
 }
-_MOST_THREADS = 3  # beside the caller's
 
 
 class _Beside(Link):
@@ -81,24 +78,15 @@ class Deliverer(Sinks):
         return backend.transact(work)
 
     def _write(self, outbox: Outbox, keys: Collection[str], request: Request) -> dict[str, Receipt]:
-        """Write the sinks that are due, and several at once where they take only changes.
-
-        All rows are written by this thread, which Ctrl-C can stop. So is S3, whose credentials the connections share.
-        """
-        sinks = [(sink, outbox.has_changes(sink)) for key, sink in outbox.catalog.sinks.items() if key in keys]
+        sinks = (sink for key, sink in outbox.catalog.sinks.items() if key in keys)
         if request.trusts_sinks:
-            sinks = [(sink, is_due) for sink, is_due in sinks if is_due is not False and not sink["failure"]]
-        attempt = partial(self._attempt, outbox, whole=request.mode == "full")
-        brief_ones = [sink for sink, is_due in sinks if is_due is not None and not is_in_s3(sink["location"])]
-        with ThreadPoolExecutor(_MOST_THREADS) as pool:
-            beside = {one["key"]: pool.submit(attempt, one) for one in brief_ones[1:] if request.mode != "full"}
-            receipts = {sink["key"]: attempt(sink) for sink, _ in sinks if sink["key"] not in beside}
-            return receipts | {key: future.result() for key, future in beside.items()}
+            sinks = (sink for sink in sinks if not sink["failure"] and outbox.has_changes(sink) is not False)
+        return {sink["key"]: self._attempt(outbox, sink, request.mode == "full") for sink in sinks}
 
     def _attempt(self, outbox: Outbox, sink: DeclaredSink, whole: bool) -> Receipt:
         since = cursor_of(outbox.catalog, sink)
         try:
-            with self._target(sink, outbox.catalog.views[sink["view"]], lock=outbox.lock) as target:
+            with self._target(sink, outbox.catalog.views[sink["view"]]) as target:
                 mark = CatchingUp(outbox, target).run(whole)
         except BusyError:
             raise
@@ -111,16 +99,13 @@ class Deliverer(Sinks):
             return CatchingUp(Outbox(transaction), target).compare()
 
     @contextmanager
-    def _target(
-        self, sink: DeclaredSink, view: View, verb: str = "write", lock: AbstractContextManager[object] | None = None
-    ) -> Iterator[Target]:
+    def _target(self, sink: DeclaredSink, view: View, verb: str = "write") -> Iterator[Target]:
         """A target that writes files leaves temporary tables on its connection, so that is not kept."""
         links = self._backend.links if sink["format"] == "postgres" else Links()
         try:
             with ExitStack() as stack:
-                with lock or nullcontext():
-                    link = links.use((_Beside, sink["key"]), partial(_Beside, self._backend.session))
-                    session = stack.enter_context(link).session
+                link = links.use((_Beside, sink["key"]), partial(_Beside, self._backend.session))
+                session = stack.enter_context(link).session
                 if links.are_kept:
                     stack.enter_context(session.preparing())
                 yield stack.enter_context(closing(open_target(session, sink, view, links)))

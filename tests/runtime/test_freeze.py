@@ -94,12 +94,14 @@ def test_rows_that_a_purge_has_overtaken_are_kept(logs, source, day, hour, mode)
         slow(6, 6, "", "edited"),
         slow(4, 6, "full", ""),
         slow(4, 6, "", "full"),
+        slow(4, 6, "", "another predicate"),
     ],
 )
 def test_a_purge_of_part_of_a_day_is_noticed_without_the_changes(logs, source, day, hour, before, after):
     views = {
         "": definition(),
         "full": definition(more="refresh = 'full'"),
+        "another predicate": definition(freeze=WEEK_OLD.replace("<", "<=").replace("- 7", "- 8")),
         "edited": definition(DAILY.replace("GROUP", "WHERE n > 0 GROUP")),
     }
     logs.create(views[before])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Container, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import duckdb
 
@@ -58,17 +58,10 @@ def share_boundary(catalog: DatabaseCatalog, view: StoredView, frozen: Frozen) -
         catalog.source_states[source["key"]]["offset"]["boundary"] = frozen["boundary"]
 
 
-def oldest_rows(executor: Executor, view: StoredView, code: FreezingCode) -> dict[str, str]:
-    """Note the oldest rows of the sources that are open at the next boundary."""
-    with for_its_query(executor.session, view) if code["note_oldest"] else nullcontext():
-        return dict(executor.run_all(code["note_oldest"]) or ())
-
-
-def find_purge_by_notes(executor: Executor, view: StoredView, code: FreezingCode, frozen: Frozen | None) -> None:
-    if frozen and frozen["oldest"]:
-        executor.set_variables(frozen["oldest"])
-        with for_its_query(executor.session, view):
-            executor.run_all(code["find_purge_by_notes"])
+def oldest_rows(executor: Executor, code: FreezingCode, boundary: Sequence[str]) -> dict[str, str]:
+    """Note the oldest rows of the sources that are open at a boundary. Call this inside `for_its_query`."""
+    executor.set_variables(variables("next_boundary", boundary))
+    return dict(executor.run_all(code["note_oldest"]) or ())
 
 
 class Freezer:
@@ -80,6 +73,7 @@ class Freezer:
         self._code = self._catalog.code(self._view["key"])["freezing"]
         self.counts = FreezeCounts()
         with self._running():
+            self._executor.set_variables(frozen["oldest"])
             if query := self._code["boundary"]:
                 self._executor.set_variables({NOW: present(self._catalog.session)})
             self._next = list(self._catalog.session.rows(query)[0]) if query else frozen["boundary"]
@@ -93,27 +87,31 @@ class Freezer:
         """Look at the changes to the frozen range, and for a purge beyond it. Return the rows that have left it."""
         with self._running():
             self._runner.open_logs(cursor)
-            [counts] = self._executor.run_all(self._code["count_changes"]) or [(0, 0, 0)]
+            [counts] = self._executor.run_all(self._code["count_changes"]) or [None]
             self._executor.run_all(self._code["find_purge"] if self._is_moving else ())
         self.counts.take_changes(counts, bool(self._code["find_purge"]))
         return int(self.counts.purged)
 
     def finish(self, has_state: bool) -> None:
-        executor, code, counts = self._executor, self._code, self.counts
         purged = purged_ages(self._catalog, self._view)
-        if not self._is_moving:
-            return
+        if self._is_moving:
+            self._move(purged, has_state)
+        if self.counts.outdates_notes and self._code["note_oldest"]:
+            with self._running(), for_its_query(self._catalog.session, self._view):
+                self._frozen["oldest"] = oldest_rows(self._executor, self._code, self._next)
+
+    def _move(self, purged: Sequence[str], has_state: bool) -> None:
+        executor, code, counts = self._executor, self._code, self.counts
         with self._running():
-            if not counts.has_changes:
-                find_purge_by_notes(executor, self._view, code, self._frozen)
-            self._executor.set_variables(purge_variables(purged, counts.suspects))
+            if self._frozen["oldest"] and not counts.has_changes:
+                with for_its_query(self._catalog.session, self._view):
+                    executor.run_all(code["find_purge_by_notes"])
+            executor.set_variables(purge_variables(purged, counts.suspects))
             executor.run_all(code["find_kept"][:-1])
             counts.kept, counts.frozen = executor.write(code["find_kept"][-1]), executor.write(code["freeze"])
             if counts.kept:
                 self._runner.take_back(code["restore"])
             executor.run_all(code["trim"] if has_state else ())
-            if counts.frozen or not self._frozen["oldest"]:
-                self._frozen["oldest"] = oldest_rows(executor, self._view, code)
         self._frozen.update({"boundary": self._next, "rows": self._frozen["rows"] + counts.frozen})
         share_boundary(self._catalog, self._view, self._frozen)
 

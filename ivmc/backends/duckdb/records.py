@@ -62,6 +62,7 @@ class FreezingCode(TypedDict):
 
     boundary: str  # a query for the next one; empty if the predicate does not read the clock
     is_open: str  # a condition on a row of the view, as t(c0, c1, …)
+    is_fenced: bool  # whether that must not be pushed into the view's query
     before: Statement
     count_changes: list[Statement]
     find_purge: list[Statement]
@@ -179,7 +180,13 @@ def whole_view(view: StoredView, code: Code, query: str) -> str:
     """Return a query for all the rows that a view should have, given one of the queries in its code."""
     if "freezing" not in code:
         return as_written(query)
-    return with_frozen_rows(view["key"], as_written(query), code["freezing"]["is_open"], len(view["columns"]))
+    query = fenced(as_written(query), code["freezing"]["is_fenced"])
+    return with_frozen_rows(view["key"], query, code["freezing"]["is_open"], len(view["columns"]))
+
+
+def fenced(query: str, is_needed: bool) -> str:
+    """Keep DuckDB from pushing a filter into a query."""
+    return f"FROM ({query}) OFFSET 0" if is_needed else query
 
 
 def with_frozen_rows(key: str, query: str, is_open: str, width: int, hidden: int = 0) -> str:

@@ -24,7 +24,7 @@ from ivmc.compiler.ir.sources import Input
 from ivmc.compiler.plan.appending import AppendingPlanner
 from ivmc.compiler.plan.estimates import Estimates, NoStatistics
 from ivmc.compiler.plan.freezing import Freezing
-from ivmc.compiler.plan.oldest_rows import OldestRows
+from ivmc.compiler.plan.oldest_rows import find_purge_by_notes, note_oldest
 from ivmc.compiler.plan.open_range import only_open
 from ivmc.compiler.plan.operators import Operator, operators
 from ivmc.compiler.plan.passes import tuned
@@ -50,7 +50,8 @@ class FrozenCircuit:
     freezing: Freezing
     count_changes: list[Query]
     find_purge: list[Action]
-    oldest: OldestRows
+    note_oldest: list[Query]
+    find_purge_by_notes: list[Action]
     states: Mapping[Table, Freeze]  # those that keep only open rows
     shared: Mapping[Table, ZSet]  # of the view's own query
     query: ZSet  # that query, over both ranges
@@ -133,9 +134,10 @@ def compile_view(bound: BoundView, folder: str, is_recomputed: bool, scalars: Tr
         table = Table((frozen_folder(bound.key),), rows.columns, tables[root].names)
         freezing, states = Freezing(bound.key, freeze, rows.columns), opened.stateful.items()
         surveys = freezing.count_changes(opened, sources), freezing.find_purge(opened, sources)
-        oldest = OldestRows(bound.freeze.confined, sources)
+        confined = bound.freeze.confined
+        notes = note_oldest(confined, sources, is_captured=True), find_purge_by_notes(confined, sources)
         trimmed = {tables[node]: own for node, own in states}
-        frozen = FrozenCircuit(bound.key, bound.freeze, table, freezing, *surveys, oldest, trimmed, shared, query)
+        frozen = FrozenCircuit(bound.key, bound.freeze, table, freezing, *surveys, *notes, trimmed, shared, query)
         shared, query = plain_query(LogicalPlan(only_open(rows, freeze).root, len(shown), ()), sources)
         query, sorted_by[table] = union(query, table.read()), []
         build[-1] = replace(build[-1], rows=union(build[-1].rows, table.read()))

@@ -22,6 +22,8 @@ class Freezer:
         self._target = table.transition.target()
         self._is_moving = False
         self.counts = FreezeCounts()
+        self._notes = state["frozen"]["oldest"] if "frozen" in state else {}
+        executor.set_variables(self._notes)
 
     def begin(self) -> None:
         """Set aside the rows that the boundary is going to pass, for a view whose definition is as it was."""
@@ -37,15 +39,22 @@ class Freezer:
     def read_logs(self) -> int:
         """Look at the changes to the frozen range, and for a purge beyond it. Return the rows that have left it."""
         found = [row for query in self._frozen.count_changes for row in self._executor.collect_summary(query.rows)]
-        self.counts.take_changes(found[0] if found else (0, 0, 0), bool(self._frozen.find_purge))
+        self.counts.take_changes(next(iter(found), None), bool(self._frozen.find_purge))
         for action in self._frozen.find_purge if self._is_moving else ():
             self._executor.run(action)
         return self.counts.purged
 
     def finish(self, has_state: bool) -> None:
+        if self._is_moving:
+            self._move(has_state)
+        if self.counts.outdates_notes:
+            self._executor.set_variables(variables("next_boundary", self._target["boundary"]))
+            found = (self._executor.collect_summary(query.rows) for query in self._frozen.note_oldest)
+            self._notes = dict(row for rows in found for row in rows)
+        self._state["frozen"] = {**self._state["frozen"], "oldest": self._notes}
+
+    def _move(self, has_state: bool) -> None:
         executor, freezing, counts = self._executor, self._freezing, self.counts
-        if not self._is_moving:
-            return
         self._set_aside(freezing.after)
         self._find_kept()
         counts.frozen = executor.add_rows("Freeze: keep those rows", self._frozen.table, freezing.newly_frozen())
@@ -57,24 +66,14 @@ class Freezer:
         for state, freeze in self._frozen.states.items() if has_state else ():
             executor.keep_only("Freeze: delete their state", state, freeze.in_variables("next_boundary").is_open)
         executor.check_files()
-        stored = self._state["frozen"]
-        oldest = self._oldest_rows() if counts.frozen or not stored["oldest"] else stored["oldest"]
-        self._state["frozen"] = {**self._target, "rows": stored["rows"] + counts.frozen, "oldest": oldest}
-
-    def _oldest_rows(self) -> dict[str, str]:
-        self._executor.set_variables(variables("next_boundary", self._target["boundary"]))
-        queries = self._frozen.oldest.note(is_captured=True)
-        return dict(row for query in queries for row in self._executor.collect_summary(query.rows))
+        self._state["frozen"] = {**self._target, "rows": self._state["frozen"]["rows"] + counts.frozen}
 
     def _find_kept(self) -> None:
         executor = self._executor
         ages = [age for feed in executor.feeds.values() if (age := feed.purged_age())]
         executor.set_variables(purge_variables([*ages, *self._table.purged_ages()], self.counts.suspects))
-        actions = self._freezing.find_kept()
-        if (stored := self._state.get("frozen")) and stored["oldest"] and not self.counts.has_changes:
-            executor.set_variables(stored["oldest"])
-            actions = [*self._frozen.oldest.find_purge(), *actions]
-        for action in actions if executor.rows_in(self._freezing.before) else ():
+        by_notes = self._frozen.find_purge_by_notes if self._notes and not self.counts.has_changes else []
+        for action in [*by_notes, *self._freezing.find_kept()] if executor.rows_in(self._freezing.before) else ():
             executor.run(action)
         self.counts.kept = executor.rows_in(self._freezing.kept)
 
@@ -99,5 +98,5 @@ class Freezer:
         carried = transition.converted(executor.read_files("old frozen rows", transition.old, files).where(condition))
         executor.overwrite("Freeze: store them", frozen.table, union(carried.project(own).where(stays), arrived.read()))
         executor.check_files()
-        self._state["frozen"] = {**self._target, "rows": executor.rows_in(frozen.table), "oldest": self._oldest_rows()}
+        self._state["frozen"] = {**self._target, "rows": executor.rows_in(frozen.table)}
         executor.set_variables(variables("boundary", self._target["boundary"]))

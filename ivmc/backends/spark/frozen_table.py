@@ -40,7 +40,7 @@ class FrozenTable:
     def purged_ages(self) -> list[str]:
         """Tell how far a purge has come in the files that the view read, and no longer reads in the same way."""
         earlier = (one for one in self._earlier_inputs if "ages" in one["source"] and one not in self._inputs)
-        return [*filter(None, map(self._sources.purged_age, earlier))] if self.transition.has_same_range else []
+        return [*filter(None, map(self._sources.purged_age, earlier))] if self.transition.has_same_age else []
 
     def old_rows(self) -> tuple[Sequence[File], Scalar] | None:
         """Return files and a condition on their rows. The view's table has a copy, in case theirs is damaged."""

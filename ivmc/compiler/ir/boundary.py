@@ -26,9 +26,10 @@ class Frozen(TypedDict):
 
     range: str  # the predicate as it was bound: SQL over the view's columns, and one column for each of the `types`
     types: list[str]
+    age: str  # the value by which rows freeze, in the same SQL
     boundary: list[str]
     rows: int
-    oldest: dict[str, str]  # the notes of `OldestRows`, by variable
+    oldest: dict[str, str]  # by variable: the count and the time of each source's oldest open rows
 
 
 class FileAges(TypedDict):

@@ -58,6 +58,14 @@ class Freeze:
     def columns(self) -> tuple[Column, ...]:
         return tuple(column for column in columns_of(self.predicate) if column not in self.boundary)
 
+    @property
+    def time(self) -> tuple[Scalar, str]:
+        """Return the value that orders rows most finely by age, and its type: a timestamp says more than its day."""
+        read = columns_of(self.age)
+        if len(read) == 1 and read[0].type.startswith(_ORDERED_TYPES) and not types.is_nested(read[0].type):
+            return read[0], read[0].type
+        return tried(self.age), self.age_type
+
     def over(self, values: Mapping[Scalar, Scalar] | Mapping[Column, Scalar]) -> Freeze:
         """Return the same predicate over other rows, by replacing its columns or larger expressions."""
         equal = dict[Scalar, Scalar](values.items())

@@ -26,13 +26,13 @@ from ivmc.compiler.ir.scalars import (
     call,
     case,
     coalesce,
-    columns_of,
     is_null,
     not_null,
     only_if,
     op,
     variable_value,
 )
+from ivmc.compiler.plan.oldest_rows import is_noted, outdating_note
 from ivmc.compiler.plan.open_range import OpenPlan
 from ivmc.compiler.plan.statements import Action, Assign, Create, Query
 
@@ -55,7 +55,8 @@ class Freezing:
     def count_changes(self, plan: OpenPlan, sources: Sources) -> list[Query]:
         """Count the logged rows that have left the frozen range, and those that have come too late for it.
 
-        The third number counts those that have left a source of which it is not known how old its rows are.
+        The third number counts those that have left a source of which it is not known how old its rows are, and the
+        fourth those that call for a new note of the oldest rows.
         """
         kind, terms = Column("_kind", types.VARCHAR), []
         for scan, freeze, conditions, is_only_scan in plan.confined:
@@ -64,12 +65,15 @@ class Freezing:
                 late = case(all_of(conditions), Text("late"), Text("unwanted"))
                 terms.append(rows.project({kind: case(op(WEIGHT, "<", ZERO), Text("purged"), late)}))
         terms += (sources.delta(scan).negative().project({kind: Text("lost")}) for scan in plan.other_scans)
+        outdating = (outdating_note(one, sources.delta(one.scan)) for one in plan.confined if is_noted(one))
+        terms += (rows.project({kind: Text("oldest")}) for rows in outdating)
         counts = {
             Column(f"_{name}", types.BIGINT): coalesce(only_if(total, op(kind, "=", Text(name))), ZERO)
             for name, total in (
                 ("purged", call("count_star")),
                 ("late", call("sum", WEIGHT)),
                 ("lost", call("count_star")),
+                ("oldest", call("count_star")),
             )
         }
         purpose = "Freeze: count the changes to the frozen range"
@@ -79,9 +83,8 @@ class Freezing:
         """Find the greatest age among the rows to freeze that a purge has taken from a source."""
         actions, purged = list[Action](), []
         for number, (scan, freeze, *_) in enumerate(plan.confined):
-            read = columns_of(freeze.age)
-            exact: Scalar = read[0] if len(read) == 1 else freeze.age  # a timestamp says more than its day
-            time = Column("_time", read[0].type if len(read) == 1 else freeze.age_type)
+            exact, type_ = freeze.time
+            time = Column("_time", type_)
             changes, timed = sources.delta(scan), {time: exact, self._age: freeze.age}
             lost = Table.scratch(f"{self._key}_freezing_lost_{number}", (time, self._age))
             rows = changes.where(freeze.is_crossing).project(timed).with_weight_column().consolidate().negative()

@@ -25,7 +25,7 @@ from ivmc.sinks.targets.base import CHECKSUMS, Changes, Mark, TargetDiffersError
 from ivmc.sinks.targets.partitions import FilesTarget, Piece, Values, decoded
 from ivmc.sources.lakes.delta import require_plain_path, storage_options
 from ivmc.sources.stores import credentials
-from ivmc.sql.printing.consolidation import consolidated, hashed
+from ivmc.sql.printing.consolidation import consolidated, hashed, positional
 from ivmc.sql.quoting import digest, exact_paths, identifier, literal
 from ivmc.sql.stored_types import delta_type
 
@@ -144,7 +144,7 @@ class DeltaTarget(FilesTarget):
 
     @property
     def _columns(self) -> list[Column]:
-        return [Column(f"c{i}", type_) for i, type_ in enumerate(self.stored_types)]
+        return positional(self.stored_types)
 
     def _reading(self, files: Iterable[_File], *others: str) -> list[str]:
         paths: defaultdict[Values, list[str]] = defaultdict(list)

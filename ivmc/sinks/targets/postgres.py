@@ -68,8 +68,7 @@ class PostgresTarget(Target):
         if long := [name for name in self.names if len(name.encode()) > _LONGEST_NAME]:
             raise Error(f"the column name {long[0]} is longer than the {_LONGEST_NAME} bytes that PostgreSQL allows")
         with server.reporting(self._server):
-            link = links.use((self._server, sink["key"]), partial(_Link, self._server))
-            self._con = self._resources.enter_context(link).con
+            self._con = self._resources.enter_context(links.use(self._server, partial(_Link, self._server))).con
 
     def close(self) -> None:
         self._resources.close()

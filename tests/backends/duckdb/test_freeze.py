@@ -248,3 +248,55 @@ def test_a_script_is_refused_and_a_drop_leaves_nothing(purged):
         ivmc.compile(definition(name="other"), purged.con)
     ivmc.drop(purged.con, all=True, discard_frozen=True)
     assert stored_text(purged.con) == "[]"
+
+
+@pytest.mark.parametrize("more", ["", "refresh = 'full'"])
+@pytest.mark.parametrize(
+    ("stored", "day"),
+    [
+        ("strftime(ts, '%H:%M %d/%m/%Y')", "strptime(t, '%H:%M %d/%m/%Y')::DATE"),
+        ("to_json({'hour': 24 - hour(ts), 'at': ts})", "(t ->> 'at')::TIMESTAMP::DATE"),
+        ("ts::DATE", "t"),
+    ],
+)
+def test_a_purge_of_part_of_a_day_shows_whatever_holds_the_time(logs, stored, day, more):
+    logs.con.execute(f"CREATE TABLE raw AS SELECT ts, kind, {stored} AS t FROM events, range(3) AS r(kind)")
+    query = f"SELECT {day} AS day, count(*) AS hits FROM raw WHERE kind = 0 GROUP BY ALL"
+    logs.create(definition(query, "day < current_date - 7", more=more))
+    before = logs.rows()
+    logs.con.execute("DELETE FROM raw WHERE ts < '2030-01-04 06:00'")
+    logs.set_day(12)
+    logs.create(definition(query.replace("= 0", "< 1"), "day < current_date - 7", more=more))
+    assert logs.rows() == before
+
+
+@pytest.mark.parametrize("more", ["", "refresh = 'full'"])
+def test_a_time_that_cannot_be_read_does_no_harm_in_a_row_that_the_query_leaves_out(logs, more):
+    logs.con.execute("CREATE TABLE raw AS SELECT ts::VARCHAR AS t, n FROM events UNION ALL SELECT '-', 0")
+    query = "SELECT t::DATE AS day, count(*) AS hits FROM raw JOIN range(1, 999) AS r(n) USING (n) GROUP BY ALL"
+    logs.create(definition(query, "day < current_date - 7", more=more))
+    logs.set_day(12)
+    logs.refresh("full")
+    assert logs.rows() == logs.rows(f"({query})") and all(ivmc.verify(logs.con))
+
+
+@pytest.mark.parametrize("more", ["", "refresh = 'full'"])
+def test_an_earlier_correction_of_the_oldest_row_is_not_taken_for_a_purge(logs, more):
+    logs.create(definition(more=more))
+    logs.purge(3, 6)
+    logs.refresh()
+    logs.add(3, hours=[18], n=5)
+    logs.set_day(11)
+    logs.create(definition(DAILY.replace("GROUP", "WHERE n > 0 GROUP"), more=more))
+    assert (3, 2, 6) in logs.rows()
+
+
+def test_files_that_have_moved_are_not_taken_for_purged(tmp_path):
+    logs = with_ten_days(tmp_path, in_files=True)
+    logs.create()
+    logs.add(3, hours=[18])
+    (tmp_path / "logs").rename(tmp_path / "moved")
+    logs.sources = logs.sources.replace("/logs/", "/moved/")
+    logs.set_day(12)
+    logs.create()
+    assert (3, 3, 3) in logs.rows()

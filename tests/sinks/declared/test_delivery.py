@@ -153,6 +153,16 @@ def test_a_target_hears_only_of_what_is_committed(sunk, target):
     assert_delivered(sunk.con, target)
 
 
+def test_rows_that_are_equal_only_under_a_collation_stay_apart(db, target):
+    db.run("CREATE TABLE sales (id INT, day INT, note TEXT COLLATE NOCASE); INSERT INTO sales VALUES (1, 1, 'a')")
+    target.options = target.options.partition(", key")[0]
+    ivmc.create(db.con, f"CREATE MATERIALIZED VIEW v AS FROM sales; {sink(target)}")
+    for change in ("INSERT INTO sales VALUES (1, 1, 'c'), (1, 1, 'C')", "DELETE FROM sales WHERE ascii(note) = 99"):
+        db.run(f"{change}; UPDATE sales SET note = 'A' WHERE note = 'a'")
+        ivmc.refresh(db.con)
+        assert_delivered(db.con, target)
+
+
 def test_duplicates_and_nulls_come_and_go(db, target):
     if "key =" in target.options:
         target.options = target.options.partition(", key")[0]

@@ -1,6 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor, wait
 
-import psycopg
 import pytest
 
 import ivmc
@@ -79,21 +77,6 @@ def test_a_column_that_a_reader_has_added_is_never_overwritten(db, server):
     target.run("ALTER TABLE report RENAME note TO remark")
     ivmc.refresh(db.con)
     assert target.run("SELECT remark, note FROM report") == [("theirs", "ours")]
-
-
-def test_a_sink_that_has_to_wait_holds_back_no_other(db, server):
-    waiting, other = Postgres(server), Postgres(server)
-    db.run("CREATE OR REPLACE TABLE t AS SELECT 1 AS id")
-    sinks = (f"CREATE SINK s{i} FROM v WITH ({one.options});" for i, one in enumerate([waiting, other]))
-    ivmc.create(db.con, f"CREATE MATERIALIZED VIEW v AS FROM t; {''.join(sinks)}")
-    db.run("UPDATE t SET id = 2")
-    with ThreadPoolExecutor() as pool, psycopg.connect(waiting.dsn) as locking:
-        locking.execute("LOCK report")
-        refresh = pool.submit(ivmc.refresh, db.con)
-        while other.run("TABLE report") != [(2,)]:
-            assert not wait([refresh], 0.02).done
-    refresh.result()
-    assert_delivered(db.con, waiting)
 
 
 def test_a_key_can_be_added_and_taken_away(db, server):

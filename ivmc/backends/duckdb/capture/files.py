@@ -194,9 +194,16 @@ class FilesCapture(Suspendable, Scriptable):
         self._note_purge(run, listing, changes, self.offset.get("open_files", {}))
 
     def find_purge(self, run: Executor) -> None:
-        """Note how far a purge has come, by a listing, for a view that is about to be built in another way."""
-        listing, changes = self._changes(run)
-        if any(change.size is None for change in changes):
+        """Note how far a purge has come, by a listing, for a view that is about to be built in another way.
+
+        If no file is left, or they have become a lake table, the rows may well have moved.
+        """
+        try:
+            listing, changes = self._changes(run)
+        except ColumnsChangedError:
+            return
+        are_left = {one.file for one in listing} - {change.file for change in changes}
+        if are_left and any(change.size is None for change in changes):
             known = self._summaries(run, self.snapshot) if self.offset["has_copy"] else self.offset["open_files"]
             self._note_purge(run, listing, changes, self._open_files(run).still_open(known))
 

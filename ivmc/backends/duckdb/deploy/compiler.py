@@ -11,7 +11,7 @@ from ivmc.backends.duckdb.capture.reading import CapturedSources
 from ivmc.backends.duckdb.deploy.delta_code import print_delta
 from ivmc.backends.duckdb.deploy.freezing_code import is_open_sql, print_freezing, stored_frozen, with_sort_keys
 from ivmc.backends.duckdb.deploy.shared_arrangements import SharedArrangement, shared_arrangements
-from ivmc.backends.duckdb.records import Arrangement, Code, StoredView, with_frozen_rows
+from ivmc.backends.duckdb.records import Arrangement, Code, StoredView, fenced, with_frozen_rows
 from ivmc.compiler.delta.zset import Table
 from ivmc.compiler.ir import graph
 from ivmc.compiler.ir.nodes import Node, Scan, Store, Strategy, TopK, Window
@@ -177,7 +177,7 @@ class Compiler:
         if plan and (len(bound.stored) > plan.width or shows_file_names or bound.relative_paths):
             query = self._lowered(replace(plan, width=len(bound.stored), order=()))
         if bound.freeze:
-            width = len(bound.columns)
+            query, width = fenced(query, bound.freeze.parses_text), len(bound.columns)
             query = with_frozen_rows(bound.key, query, is_open_sql(bound.freeze), width, len(bound.stored) - width)
         table, header = bound.output["source"]["path"][-1], ", ".join(quote(column.name) for column in bound.stored)
         purpose = f"{label(bound.path)}: rerun the whole query"

@@ -11,7 +11,7 @@ from ivmc.compiler.delta.zset import HANDLE, WEIGHT, Table, ZSet
 from ivmc.compiler.ir.freeze import Freeze
 from ivmc.compiler.ir.scalars import Column, keep, null_as
 from ivmc.compiler.plan.freezing import Freezing
-from ivmc.compiler.plan.oldest_rows import OldestRows
+from ivmc.compiler.plan.oldest_rows import find_purge_by_notes, note_oldest
 from ivmc.compiler.plan.open_range import OpenPlan
 from ivmc.compiler.plan.statements import Append, ApplyDelta, Create, Remove
 from ivmc.compiler.plan.view import PhysicalPlan
@@ -50,16 +50,16 @@ def print_freezing(
     )
     restore = result.delta([Create(purpose, correction, freezing.correction()), put_back], changes)
     newly_frozen = Append("Freeze: keep those rows", frozen, freezing.newly_frozen().select(frozen.columns))
-    oldest = OldestRows(view.confined, Live())
     stateful = opened.stateful.items() if opened else ()
     return FreezingCode(
         boundary=view.boundary_query,
         is_open=is_open_sql(view),
+        is_fenced=view.parses_text,
         before=writer.statements([freezing.set_aside(freezing.before, rows)])[0],
         count_changes=writer.statements(freezing.count_changes(opened, sources) if opened else ()),
         find_purge=writer.statements(freezing.find_purge(opened, sources) if opened else ()),
-        note_oldest=writer.statements(oldest.note(is_captured=opened is not None)),
-        find_purge_by_notes=writer.statements(oldest.find_purge()),
+        note_oldest=writer.statements(note_oldest(view.confined, Live(), is_captured=opened is not None)),
+        find_purge_by_notes=writer.statements(find_purge_by_notes(view.confined, Live())),
         find_kept=writer.statements([freezing.set_aside(freezing.after, rows), *freezing.find_kept()]),
         freeze=writer.statements([newly_frozen])[0],
         restore=print_delta(writer, restore),

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ivmc.backends.duckdb.catalog import DatabaseCatalog
 from ivmc.backends.duckdb.deploy.compiler import Compiled
-from ivmc.backends.duckdb.freezer import find_purge_by_notes, oldest_rows, present, purged_ages
+from ivmc.backends.duckdb.freezer import oldest_rows, present, purged_ages
 from ivmc.backends.duckdb.logs import Logs
-from ivmc.backends.duckdb.records import for_its_query, frozen_table, rows_table
+from ivmc.backends.duckdb.records import fenced, for_its_query, frozen_table, rows_table
 from ivmc.compiler.delta.zset import Table, ZSet
-from ivmc.compiler.ir.boundary import Frozen, purge_variables, variables
+from ivmc.compiler.ir.boundary import Frozen, purge_variables
 from ivmc.compiler.plan.freezing import Freezing
 from ivmc.compiler.plan.statements import Append, Create
 from ivmc.errors import FrozenRowsError
@@ -72,11 +72,12 @@ class FrozenTable:
         writer, code = Writer(names), done.code["freezing"]
         with for_its_query(session, done.view), executor.scope():
             target = transition.target()
-            find_purge_by_notes(executor, done.view, code, self._stored)
-            executor.set_variables(variables("next_boundary", target["boundary"]))
-            target["oldest"] = oldest_rows(executor, done.view, code)
+            if self._stored and self._stored["oldest"]:
+                executor.set_variables(self._stored["oldest"])
+                executor.run_all(code["find_purge_by_notes"])
+            target["oldest"] = oldest_rows(executor, code, target["boundary"])
             stays, becomes = transition.conditions(target)
-            purged = purged_ages(self._catalog, self._old) if self._old and transition.has_same_range else []
+            purged = purged_ages(self._catalog, self._old) if self._old and transition.has_same_age else []
             executor.set_variables(purge_variables(purged, transition.suspects))
             if old := self._old_rows():
                 executor.run_all(
@@ -84,7 +85,8 @@ class FrozenTable:
                 )
             named = by_position(view.columns)
             items = ", ".join(f"{value} AS {identifier(names[column])}" for column, value in named.items())
-            query = f"SELECT {items} FROM ({as_written(done.code['query'])}) AS {positional_alias(len(named))}"
+            written = fenced(as_written(done.code["query"]), view.parses_text)
+            query = f"SELECT {items} FROM ({written}) AS {positional_alias(len(named))}"
             makes = freezing.after.path[-1]
             executor.run(plain(f"{query} WHERE {as_sql(becomes, named)}", "Freeze: the query's rows", makes=makes))
             *assignments, find_kept = writer.statements(freezing.find_kept())

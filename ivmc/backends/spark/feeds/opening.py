@@ -59,9 +59,10 @@ class Feeds:
         return self.opened[key]
 
     def purged_age(self, read: Input) -> str | None:
-        """Tell how far a purge has come in files that a view has read until now, if they can still be listed."""
+        """Tell how far a purge has come in files that a view has read until now, unless all have gone or moved."""
         with suppress(Error):
-            return self._outside(read["source"], [field["name"] for field in read["fields"]]).purged_age()
+            feed = self._outside(read["source"], [field["name"] for field in read["fields"]])
+            return feed.purged_age() if isinstance(feed, PurgedParquetFeed) and feed.has_known_files else None
         return None
 
     def _outside(self, source: SourceSpec, names: Sequence[str]) -> Feed:

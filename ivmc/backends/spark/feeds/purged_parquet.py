@@ -42,6 +42,10 @@ class PurgedParquetFeed(ParquetFeed):
     def _is_missed(self, file: str) -> bool:
         return file in self._were_open
 
+    @property
+    def has_known_files(self) -> bool:
+        return any(row[0] in self._stamps for row in self._known)
+
     def purged_age(self) -> str | None:
         removed = {row[0] for row in self._known} - self._stamps.keys()
         with self._session.settings(self._source["settings"]):
