@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from ivmc.errors import Error
@@ -272,6 +272,14 @@ class Backend(ABC):
 
     def transact(self, work: Callable[[Transaction], T], commit: bool = True, outcome: str = "") -> T:
         """Run the work in one transaction. If it fails for some views, the message ends with the `outcome`."""
+        with self.transacted(work, commit, outcome) as (_, result):
+            return result
+
+    @contextmanager
+    def transacted(
+        self, work: Callable[[Transaction], T], commit: bool, outcome: str
+    ) -> Iterator[tuple[Transaction, T]]:
+        """Do the same, and give the transaction that has ended. Its sources may be busy until the block ends."""
 
         def run(transaction: Transaction) -> tuple[Transaction, T]:
             latest.close()  # an earlier attempt's transaction
@@ -285,7 +293,7 @@ class Backend(ABC):
                 raise ViewsError(error.reason, error.keys, f"{outcome} {remedy(error)}".strip()) from error.__cause__
             for source in transaction.opened_sources() if commit and not self.joins_transaction else ():
                 source.committed(source.position)
-            return result
+            yield transaction, result
 
     @abstractmethod
     def attempt(self, work: Callable[[Transaction], T], commit: bool) -> T:

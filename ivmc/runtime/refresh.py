@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from ivmc.errors import BusyError, Error, SinkError
@@ -41,12 +42,12 @@ def refresh(
     """
     attempts, start = _Attempts(backend, request, then), backend.clock()
     try:
-        with backend.refreshing():
+        with backend.refreshing(), ExitStack() as sources:
             if request.keeps_going and backend.joins_transaction:
                 raise Error("cannot keep going inside your transaction, which a failure would abort; commit it first")
-            results = attempts.run(commit)
+            transaction, results = attempts.run(commit, sources)
             is_due = attempts.sinks and commit and not backend.joins_transaction
-            failures = backend.sinks().deliver(attempts.sinks, request, attempts.latest) if is_due else {}
+            failures = backend.sinks().deliver(attempts.sinks, request, transaction) if is_due else {}
     except Error as error:
         if commit and not isinstance(error, BusyError) and (keys := _to_blame(error, attempts.taken)):
             backend.record_failures(dict.fromkeys(keys, new_run("failed", str(error), backend.clock() - start)))
@@ -68,15 +69,16 @@ class _Attempts:
     backend: Backend
     request: Request
     then: Callable[[Transaction], object] | None
-    latest: Transaction | None = None
-    taken: list[str] = field(default_factory=list)  # the views that this transaction selected
+    taken: list[str] = field(default_factory=list)  # the views that the latest transaction selected
     sinks: list[str] = field(default_factory=list)  # those to write after it
     failures: dict[str, str] = field(default_factory=dict)  # why each view that is left as it is has failed
 
-    def run(self, commit: bool) -> list[Refreshed]:
+    def run(self, commit: bool, sources: ExitStack) -> tuple[Transaction, list[Refreshed]]:
         while True:
             try:
-                return self.backend.transact(self._in_transaction, commit, "No view was changed.")
+                return sources.enter_context(
+                    self.backend.transacted(self._in_transaction, commit, "No view was changed.")
+                )
             except ViewsError as error:
                 if not self._go_on_without(error):
                     raise
@@ -94,7 +96,7 @@ class _Attempts:
         return selection
 
     def _in_transaction(self, transaction: Transaction) -> list[Refreshed]:
-        self.latest, selection = transaction, self._select(transaction)
+        selection = self._select(transaction)
         while not transaction.capture(selection, self.request):
             selection = self._select(transaction)
         for view in record_receipts(transaction, self.backend.receipts):

@@ -265,6 +265,8 @@ class DatabaseTransaction(Transaction):
     def save_consumers(self, view: str) -> None:
         from ivmc.backends.duckdb.deploy.builder import open_log
 
+        is_new = view not in self.catalog.sources  # its table outdates what is prepared, as a deployment's tables do
+        self._has_deployed |= is_new and not self._session.prepared
         open_log(self._logs, self.catalog.views[view])
         self.catalog.drop_unread_sources()
         self._logs.end_step()

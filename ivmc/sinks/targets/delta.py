@@ -123,7 +123,7 @@ class DeltaTarget(FilesTarget):
         session, header = self.session, ", ".join([*(column.name for column in self._columns), "w"])
         session.run_once(f"CREATE TEMP TABLE {_BATCH} AS {self.as_stored(changes.query, 'w')}")
         with self._library():
-            files, weighted, hash_ = self._files(), f"FROM {_BATCH}", hashed(self._columns)
+            files, weighted, hash_ = self._files(), f"FROM {_BATCH}", self._rough_hash
             may_leave, losing = f"{hash_} IN (SELECT {hash_} FROM {_LEAVING} AS r)", list[_File]()
             if candidates := self._admitting(files):
                 held = " UNION ALL ".join(self._reading(candidates, "_ivmc_file"))
@@ -145,6 +145,12 @@ class DeltaTarget(FilesTarget):
     @property
     def _columns(self) -> list[Column]:
         return positional(self.stored_types)
+
+    @property
+    def _rough_hash(self) -> str:
+        """Return SQL for a hash that identical rows `r` share. It is quicker than one that other rows never do."""
+        values = (hashed([one]) if one.collated else f"r.{one.name}" for one in self._columns)
+        return f"hash({', '.join(values)})"
 
     def _reading(self, files: Iterable[_File], *others: str) -> list[str]:
         paths: defaultdict[Values, list[str]] = defaultdict(list)

@@ -160,9 +160,14 @@ class Slot(Link):
         self._drop_temporary()
 
     def advance(self, position: int) -> None:
-        """Let the server recycle its log up to a position."""
+        """Let the server recycle its log up to a position.
+
+        One call moves the point from which the log is decoded only just past the earlier position. A second moves it
+        close to the new one, which halves both the log that the server keeps and that which the next refresh decodes.
+        """
         if (state := self.state()) and state.is_intact and state.confirmed < position:
-            self.con.execute("SELECT pg_replication_slot_advance(%s, %s)", [self.name, lsn_text(position)])
+            for _ in range(2):
+                self.con.execute("SELECT pg_replication_slot_advance(%s, %s)", [self.name, lsn_text(position)])
 
     def drop(self) -> None:
         """Drop the slot, and leave the publication."""

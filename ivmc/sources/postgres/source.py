@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from itertools import count
@@ -196,6 +197,14 @@ class PostgresSource(Source[Part]):
     def committed(self, position: Position) -> None:
         """Keep what was added to the server, and advance the slot. If this fails, the next refresh makes up for it."""
         self._unpublish.pop_all()
+        if self._links.are_kept or not self._opened:
+            self._advance(position)
+            return
+        # The server reads its log again for this. Meanwhile the sinks can be written, and `close` waits for the end.
+        pool = self._resources.enter_context(ThreadPoolExecutor(1))
+        self._resources.callback(pool.submit(self._advance, position).result)
+
+    def _advance(self, position: Position) -> None:
         try:
             with reporting(self._connection_string):
                 self._slot.keep()

@@ -135,6 +135,18 @@ def test_an_idle_refresh_advances_the_slot_and_status_shows_the_lag(orders):
     assert re.search(rf"{before.slot} +[\d.]+ [kM]B +t\n", shown.stdout)
 
 
+def test_the_server_keeps_no_log_from_before_the_latest_refresh(orders):
+    orders.pg("CREATE TABLE other (n int)")
+    for _ in range(3):
+        orders.pg("INSERT INTO other SELECT generate_series(1, 20000)")
+        orders.pg("CHECKPOINT")  # decoding can start again at each of these
+    [(before,)] = orders.pg("SELECT redo_lsn::text FROM pg_control_checkpoint()")
+    orders.refresh()
+    assert orders.pg(
+        f"SELECT restart_lsn >= '{before}' FROM pg_replication_slots WHERE slot_name = '{orders.slot()}'"
+    ) == [(True,)]
+
+
 def test_verify_compares_a_replica_with_its_table_and_a_full_refresh_copies_it(orders):
     def state():
         return {one.view: one.state for one in ivmc.verify(orders.con)}["t"]
