@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import logging
 import warnings
-from collections.abc import Sequence
+from functools import lru_cache
 
 from ivmc.runtime.backend import Transaction
 from ivmc.runtime.records import DeclaredSink
 from ivmc.runtime.reports import Comparison
 from ivmc.runtime.sink_records import cursor_of, has_changes
-from ivmc.sinks.targets.base import CHECKSUMS, Changes, Mark, Target, TargetDiffersError
-from ivmc.sql.printing.consolidation import consolidated, hashed, positional
+from ivmc.sinks.targets.base import CHECKSUMS, Changes, Mark, Target, TargetDiffersError, named
+from ivmc.sql.printing.consolidation import hashed, positional
 from ivmc.sql.quoting import digest
 
 
@@ -37,10 +37,10 @@ class Outbox:
         return has_changes(self._transaction, sink)
 
     def changes(self, sink: DeclaredSink, since: int | None) -> Changes:
-        """Return the changes after a step, or all rows. They are not consolidated."""
+        """Return the changes after a step, or all rows."""
         query = self._transaction.changed_rows(sink["view"], since)
         are_few = since is not None and self._transaction.has_few_changes(sink["view"], since)
-        return Changes(_named(query, self.catalog.views[sink["view"]]["columns"]), are_few)
+        return Changes(named(query, len(self.catalog.views[sink["view"]]["columns"])), are_few)
 
 
 class CatchingUp:
@@ -48,7 +48,6 @@ class CatchingUp:
         self._outbox, self._sink, self._target = outbox, target.sink, target
         described = self._sink["token"], self._sink["options"], target.view["columns"]
         self._identity = int(digest(described, 16), 16) % CHECKSUMS
-        self._columns = positional(target.types)
 
     def run(self, whole: bool) -> Mark | None:
         """Write what the target lacks, and return what it then holds. Return None if the cursor need not move."""
@@ -62,8 +61,8 @@ class CatchingUp:
             warnings.warn(f"{problem}. Check that no other database has a sink at {sink['location']}", stacklevel=2)
         step, rows = self._outbox.claim(), self._outbox.changes(sink, None)
         logging.getLogger("ivmc").info("writing %s", sink["label"])
-        if not (mark := self._continue_from(held, step, rows.query) if held and is_known else None):
-            target.replace(rows.query, mark := Mark(self._identity, step, self._checksum(rows)))
+        if not (mark := self._continue_from(held, step, rows.weighted) if held and is_known else None):
+            target.replace(rows.weighted, mark := Mark(self._identity, step, self._checksum(rows)))
         return mark
 
     def _continue_from(self, held: Mark, step: int, rows: str) -> Mark | None:
@@ -77,18 +76,17 @@ class CatchingUp:
             changes = self._outbox.changes(sink, held.step)
             if (held.checksum + self._checksum(changes)) % CHECKSUMS != mark.checksum:
                 return None
-        net = _named(consolidated(self._columns, changes.query), target.names)
-        if mark.checksum == held.checksum and not target.session.rows(f"SELECT 1 FROM ({net}) LIMIT 1"):
+        if mark.checksum == held.checksum and not target.session.rows(f"SELECT 1 FROM ({target.net(changes)}) LIMIT 1"):
             return mark
         try:
-            target.apply(changes._replace(query=net), rows, mark)
+            target.apply(changes, rows, mark)
         except TargetDiffersError:
             return None
         return mark
 
     def _checksum(self, rows: Changes) -> int:
         """Sum up some weighted rows. The sum for a view grows by that of its changes."""
-        query = f"SELECT sum(CAST(hash({hashed(self._columns)}) >> 2 AS HUGEINT) * w) FROM ({rows.query}) AS r"
+        query = f"SELECT {_total(*self._target.types)} FROM ({rows.weighted}) AS r"
         session = self._target.session
         [(checksum,)] = session.prepared_rows(query) if rows.are_few else session.rows(query)
         return int(checksum or 0) % CHECKSUMS
@@ -98,8 +96,9 @@ class CatchingUp:
         if not held or held.identity != self._identity:
             return Comparison(problem="the next refresh writes all of it", is_behind=True)
         is_behind = held.checksum != sink["checksum"] or self._outbox.has_changes(sink) is not False
-        return self._target.compare(self._outbox.changes(sink, None).query)._replace(is_behind=is_behind)
+        return self._target.compare(self._outbox.changes(sink, None).weighted)._replace(is_behind=is_behind)
 
 
-def _named(query: str, columns: Sequence[object]) -> str:
-    return f"FROM ({query}) AS t({', '.join(f'c{i}' for i in range(len(columns)))}, w)"
+@lru_cache
+def _total(*column_types: str) -> str:
+    return f"sum(CAST(hash({hashed(positional(column_types))}) >> 2 AS HUGEINT) * w)"

@@ -15,6 +15,8 @@ from tests.benchmarks.tpch import connect, seconds
 SCALE, RATE = 100, 100  # pgbench's: ten million accounts, and transactions in a second
 QUERY = "SELECT bid, count(*) AS accounts, sum(abalance) AS balance FROM pgbench_accounts GROUP BY bid"
 _LAG = "SELECT max(pg_current_wal_lsn() - confirmed_flush_lsn) FROM pg_replication_slots"
+_BETWEEN_COMMITS = """SELECT pg_xact_commit_timestamp(r.xmin) - pg_xact_commit_timestamp(a.xmin)
+    FROM report r, pgbench_accounts a WHERE r.bid = 0 AND a.aid = 0"""
 
 
 @contextmanager
@@ -27,13 +29,16 @@ def _running(*command):
 
 
 def _latency(pg, balance):
-    """Change the one account of a branch that pgbench does not know, and wait for the sink to show it."""
+    """Change the one account of a branch that pgbench does not know, and wait for the sink to show it.
+
+    Return the seconds until polling finds it there, and those between the two commits by the server's own timestamps.
+    """
     time.sleep(random.uniform(0, 0.3))
     pg.execute("UPDATE pgbench_accounts SET abalance = %s WHERE aid = 0", [balance])
     committed = time.perf_counter()
     while pg.execute("SELECT balance FROM report WHERE bid = 0").fetchone() != (balance,):
         time.sleep(0.003)
-    return time.perf_counter() - committed
+    return time.perf_counter() - committed, pg.execute(_BETWEEN_COMMITS).fetchone()[0].total_seconds()
 
 
 def follow(args):
@@ -42,7 +47,7 @@ def follow(args):
 
     from tests.support.postgres import programs, running_server
 
-    with running_server() as server, TemporaryDirectory() as folder:
+    with running_server(track_commit_timestamp="on") as server, TemporaryDirectory() as folder:
         dsn, path, pgbench = server.new_database(), Path(folder, "views.duckdb"), programs() / "pgbench"
         subprocess.run([pgbench, "--initialize", "--quiet", f"--scale={SCALE}", dsn], check=True, capture_output=True)
         pg = psycopg.connect(dsn, autocommit=True)
@@ -64,7 +69,7 @@ def follow(args):
                     memory = int(Path(f"/proc/{follower.pid}/statm").read_text().split()[1]) * 4096
                     size = sum(file.stat().st_size for file in Path(folder).glob("views.duckdb*"))
                     print(
-                        f"minute {minute}: median {median(latencies[first:]) * 1000:.0f} ms, "
+                        f"minute {minute}: median {median(exact for _, exact in latencies[first:]) * 1000:.0f} ms, "
                         f"memory {memory / 1e6:.0f} MB, file and log {size / 1e6:.0f} MB, "
                         f"slot's lag at most {lag / 1000:.0f} kB",
                         flush=True,
@@ -72,6 +77,9 @@ def follow(args):
         with connect(path) as con:
             ivmc.refresh(con)
         assert sorted(pg.execute("TABLE report")) == sorted(pg.execute(QUERY))
-    middle, worst = median(latencies), quantiles(latencies, n=100)[-1]
-    print(f"{len(latencies)} commits: median {middle * 1000:.0f} ms, 99th percentile {worst * 1000:.0f} ms")
-    print(f"REFRESH MATERIALIZED VIEW: {own * 1000:.0f} ms, or {own / middle:.1f} times the median")
+    print(f"{len(latencies)} commits; REFRESH MATERIALIZED VIEW takes {own * 1000:.0f} ms")
+    for method, times in zip(("by polling", "by the commits' timestamps"), zip(*latencies, strict=True), strict=True):
+        middle, worst = median(times) * 1000, quantiles(times, n=100)[-1] * 1000
+        print(
+            f"{method}: median {middle:.1f} ms, or 1/{own * 1000 / middle:.1f} of that; 99th percentile {worst:.0f} ms"
+        )

@@ -11,6 +11,7 @@ from ivmc.project.options import listed_names
 from ivmc.runtime.records import DeclaredSink, View
 from ivmc.runtime.reports import Comparison
 from ivmc.runtime.sink_records import column_position
+from ivmc.sql.printing.consolidation import consolidated, positional
 from ivmc.sql.session import Session
 
 CHECKSUMS = 2**62  # the numbers in a mark are less than this, which every target can store
@@ -25,10 +26,8 @@ class Mark(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """This is a query for weighted rows."""
-
-    query: str
-    are_few: bool  # if so, the query is also the same from step to step
+    weighted: str  # a query for them as they were logged
+    are_few: bool  # if so, that query is also the same from step to step
 
 
 class TargetDiffersError(Error):
@@ -47,6 +46,10 @@ class Target(ABC):
         listed = listed_names(self.sink["options"].get(option, ""), option)
         return [column_position(self.view, name, option) for name, _ in listed]
 
+    def net(self, changes: Changes) -> str:
+        """Return a query that adds up the weights of identical rows."""
+        return named(consolidated(positional(self.types), changes.weighted), len(self.types))
+
     @abstractmethod
     def held(self) -> Mark | None:
         """Return the mark, or None if there is no valid one. Raise an error if ivmc did not make the target."""
@@ -57,7 +60,7 @@ class Target(ABC):
 
     @abstractmethod
     def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
-        """Add net changes to what `held` has found, which then has these `rows`, or raise `TargetDiffersError`."""
+        """Add changes to what `held` has found, which then has these `rows`, or raise `TargetDiffersError`."""
 
     @abstractmethod
     def compare(self, rows: str) -> Comparison:
@@ -65,6 +68,11 @@ class Target(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what the target holds."""
+
+
+def named(weighted: str, width: int) -> str:
+    """Give the columns of a query the names that a target expects."""
+    return f"FROM ({weighted}) AS t({', '.join(f'c{i}' for i in range(width))}, w)"
 
 
 def expanded(weighted: str) -> str:

@@ -121,7 +121,7 @@ class DeltaTarget(FilesTarget):
     def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         """Only the stored rows that have the hash of a leaving one are consolidated. The others are copied."""
         session, header = self.session, ", ".join([*(column.name for column in self._columns), "w"])
-        session.run_once(f"CREATE TEMP TABLE {_BATCH} AS {self.as_stored(changes.query, 'w')}")
+        session.run_once(f"CREATE TEMP TABLE {_BATCH} AS {self.as_stored(self.net(changes), 'w')}")
         with self._library():
             files, weighted, hash_ = self._files(), f"FROM {_BATCH}", self._rough_hash
             may_leave, losing = f"{hash_} IN (SELECT {hash_} FROM {_LEAVING} AS r)", list[_File]()

@@ -47,12 +47,12 @@ class ParquetTarget(FilesTarget):
 
     def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         """The partitions are read from the view, which takes no longer than reading their files."""
-        texts = self.partition_texts()
-        touched = f"SELECT DISTINCT {', '.join(texts) or 'NULL'} FROM ({self.as_stored(changes.query)})"
+        texts, net = self.partition_texts(), self.net(changes)
+        touched = f"SELECT DISTINCT {', '.join(texts) or 'NULL'} FROM ({self.as_stored(net)})"
         names = {self._name(decoded(row[: len(texts)])) for row in self.session.rows(touched, recurs=False)}
         # Comparing the columns themselves first lets DuckDB skip most of a view that is stored in their order.
         same = " AND ".join(f"r.c{i} IS NOT DISTINCT FROM t.c{i}" for i in self.partition_by) or "true"
-        near = self.as_stored(f"SELECT r.* FROM ({rows}) AS r SEMI JOIN ({changes.query}) AS t ON {same}")
+        near = self.as_stored(f"SELECT r.* FROM ({rows}) AS r SEMI JOIN ({net}) AS t ON {same}")
         exact = " AND ".join(f"{text} IS NOT DISTINCT FROM p{i}" for i, text in enumerate(texts)) or "true"
         header = ", ".join(f"p{i}" for i in range(len(texts) or 1))
         self._write(f"FROM ({near}) SEMI JOIN ({touched}) AS t({header}) ON {exact}", names, mark)

@@ -7,6 +7,7 @@ own.
 from __future__ import annotations
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -127,7 +128,7 @@ class PostgresTarget(Target):
                 self._replace_by_key(self._staged(rows))
             else:
                 (self._create if self._comment is None else self._empty)()
-                self._copy(f"{self._table} ({', '.join(self._quoted)})", rows)
+                self._copy(f"{self._table} ({', '.join(self._quoted)})", self._texts(rows))
             if self._stored.get("index") != self._index:
                 self._add_index()
             self._con.execute(f"ANALYZE {self._table}")
@@ -215,14 +216,10 @@ class PostgresTarget(Target):
         else:
             self._con.execute(f"CREATE INDEX {self._index} ON {self._table} (({self._hash(self._quoted)}))")
 
-    def _copy(self, into: str, query: str, others: Sequence[str] = (), are_few: bool = False) -> None:
-        texts = f"SELECT {', '.join([*(one.text for one in self._spelled), *others])} FROM ({query})"
-        if are_few:
-            few = self.session.prepared_rows(texts)
-            with self._con.cursor().copy(f"COPY {into} FROM STDIN") as copy:
-                for row in few:
-                    copy.write_row(row)
-            return
+    def _texts(self, query: str, *others: str) -> str:
+        return f"SELECT {', '.join([*(one.text for one in self._spelled), *others])} FROM ({query})"
+
+    def _copy(self, into: str, texts: str) -> None:
         with scratch_folder() as scratch:
             file, options = Path(scratch, "rows"), "FORMAT csv, HEADER false, FORCE_QUOTE *"
             self.session.run_once(f"COPY ({texts}) TO {literal(str(file))} ({options})")
@@ -230,26 +227,44 @@ class PostgresTarget(Target):
                 while block := rows.read(2**20):
                     copy.write(block)
 
-    def _staged(self, query: str, is_paired: str = "false", are_few: bool = False) -> str:
-        """Copy a query's rows into a temporary table, which later steps on this connection use again."""
+    def _staging(self) -> str:
+        """Name a temporary table for weighted rows, which later steps on this connection use again."""
         columns = ", ".join(f"c{i} {one.type}" for i, one in enumerate(self._spelled))
         staging = f"ivmc_staging_{digest(columns, 16)}"
         self._con.execute(
             f"CREATE TEMP TABLE IF NOT EXISTS {staging} ({columns}, w bigint, is_paired boolean) ON COMMIT DELETE ROWS"
         )
-        self._copy(f"pg_temp.{staging}", query, ("w", is_paired), are_few)
         return f"pg_temp.{staging}"
 
-    def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
+    def _staged(self, query: str, is_paired: str = "false") -> str:
+        self._copy(staging := self._staging(), self._texts(query, "w", is_paired))
+        return staging
+
+    def _staged_changes(self, changes: Changes) -> str:
         """With a key, a row that leaves is paired with the one that takes its place, and the two are an update."""
-        key = ", ".join(self._spelled[i].text for i in self._key)
-        paired = "count(*) OVER by_key = 2 AND min(w) OVER by_key = -1 AND max(w) OVER by_key = 1"
+        if changes.are_few:
+            return self._staged_few(changes.weighted)
+        by_key = f"OVER (PARTITION BY {', '.join(self._spelled[i].text for i in self._key)})"
+        paired = f"count(*) {by_key} = 2 AND min(w) {by_key} = -1 AND max(w) {by_key} = 1"
+        return self._staged(self.net(changes), paired if self._key else "false")
+
+    def _staged_few(self, weighted: str) -> str:
+        """For a few rows, setting up DuckDB's grouping, its window and a file takes longer than all the rest."""
+        net, by_key = Counter[tuple[str | None, ...]](), defaultdict[tuple[str | None, ...], list[int]](list)
+        for *row, weight in self.session.prepared_rows(self._texts(weighted, "w")):
+            net[tuple(row)] += weight
+        rows = [(row, weight, by_key[tuple(row[i] for i in self._key)]) for row, weight in net.items() if weight]
+        for _, weight, alike in rows:
+            alike.append(weight)
+        staging = self._staging()
+        with self._con.cursor().copy(f"COPY {staging} FROM STDIN") as copy:
+            for texts, weight, alike in rows:
+                copy.write_row([*texts, weight, bool(self._key) and alike in ([-1, 1], [1, -1])])
+        return staging
+
+    def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         with self._writing(mark):
-            if self._key:
-                marked = f"SELECT *, {paired} AS is_paired FROM ({changes.query}) WINDOW by_key AS (PARTITION BY {key})"
-                staging = self._staged(marked, "is_paired", changes.are_few)
-            else:
-                staging = self._staged(changes.query, are_few=changes.are_few)
+            staging = self._staged_changes(changes)
             [(deletes, updates, inserts)] = select(self._con, f"SELECT {_KINDS} FROM {staging}")
             deleting = self._deleting_by_key if self._key else self._deleting_copies
             for expected, statement in ((deletes, deleting), (updates, self._updating)):

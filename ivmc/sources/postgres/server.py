@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from select import select as wait_for
 from typing import Any, TypeAlias
 
@@ -56,6 +57,7 @@ class TableError(Error):
     """One table cannot be replicated. The server's other tables still can be."""
 
 
+@cache
 def check_connection_string(text: str) -> None:
     """Refuse a string that is malformed or holds a secret. No message quotes it, since it may."""
     try:

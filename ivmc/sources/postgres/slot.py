@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 _STATE = """
     SELECT confirmed_flush_lsn - '0/0', wal_status <> 'lost' AND restart_lsn IS NOT NULL,
-        pg_current_wal_lsn() - confirmed_flush_lsn, EXISTS (SELECT FROM pg_publication WHERE pubname = slot_name)
+        pg_current_wal_lsn() - confirmed_flush_lsn, (
+            SELECT ARRAY(SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid)
+            FROM pg_publication p WHERE pubname = slot_name)
     FROM pg_replication_slots WHERE slot_name = %s AND database = current_database()"""
 _MEMBERS = """
     SELECT prrelid, prrelid::regclass::text FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
@@ -35,7 +37,7 @@ class SlotState(NamedTuple):
     confirmed: int  # it gives no transaction that committed before this position
     is_intact: bool  # false if the server has removed log that the slot needs
     lag: int  # bytes of log after that position
-    has_publication: bool
+    published: list[int] | None  # the tables of the publication, if there is one
 
 
 class Slot(Link):
@@ -54,8 +56,8 @@ class Slot(Link):
         return not self._temporary and server.is_usable(self.con)
 
     def state(self) -> SlotState | None:
-        for confirmed, is_intact, lag, has_publication in select(self.con, _STATE, self.name):
-            return SlotState(int(confirmed or 0), bool(is_intact), int(lag or 0), has_publication)
+        for confirmed, is_intact, lag, published in select(self.con, _STATE, self.name):
+            return SlotState(int(confirmed or 0), bool(is_intact), int(lag or 0), published)
         return None
 
     @cached_property
@@ -126,6 +128,10 @@ class Slot(Link):
                 return read(message for (message,) in copy.rows())
 
         return self.when_free(attempt)
+
+    def has_passed(self, position: int) -> bool:
+        """Tell whether the slot may have been ahead of a position in `peek`, as when a copy of the database has it."""
+        return not (state := self.state()) or state.confirmed > position
 
     @contextmanager
     def snapshot(self) -> Iterator[int]:

@@ -20,7 +20,7 @@ from ivmc.sources.postgres import parts, server
 from ivmc.sources.postgres.changes import Reader
 from ivmc.sources.postgres.parts import Part
 from ivmc.sources.postgres.server import PostgresError, TableError, reporting, value
-from ivmc.sources.postgres.slot import Slot
+from ivmc.sources.postgres.slot import Slot, SlotState
 from ivmc.sources.postgres.stream import StreamedSlot
 from ivmc.sources.postgres.tables import Signature, Table, Wanted, describe
 from ivmc.sql.quoting import identifier
@@ -77,8 +77,9 @@ class PostgresSource(Source[Part]):
             slot = self._slot
             start = slot.server_start
             end = slot.end_of_log()  # first, so that the catalog shows every ALTER up to here
-            signatures = since["tables"] if self._can_continue(since, end, start) else {}
-            tables = self._publish()
+            state = slot.state()
+            signatures = since["tables"] if self._can_continue(since, state, end, start) else {}
+            tables = self._publish(state.published if state else None)
             found, trusted = list[Part](), self._trusted(tables, signatures)
             self._position = Position(lsn=since["lsn"], server_start=start, tables=_signatures(trusted))
             if not self._to_copy(tables, trusted):
@@ -94,14 +95,14 @@ class PostgresSource(Source[Part]):
         needed = (self._due - {*trusted}) | self.audited
         return {source: table for source, table in tables.items() if source in needed}
 
-    def _can_continue(self, since: Position, end: int, server_start: str) -> bool:
+    def _can_continue(self, since: Position, state: SlotState | None, end: int, server_start: str) -> bool:
         """Tell whether the slot has all that came after a position. Drop one that can never be read again.
 
         A slot that is ahead has been acknowledged by a later state of the database than this restored one. One that
         is behind after a restart may be on a server that was restored, whose log has another history.
         """
         slot = self._slot
-        if (state := slot.state()) and state.is_intact and state.has_publication and 0 < since["lsn"] <= end:
+        if state and state.is_intact and state.published is not None and 0 < since["lsn"] <= end:
             is_restarted = server_start != since["server_start"]
             return state.confirmed == since["lsn"] if is_restarted else state.confirmed <= since["lsn"]
         slot.drop()
@@ -116,9 +117,11 @@ class PostgresSource(Source[Part]):
         self.problems |= {source: str(one) for source, one in found.items() if isinstance(one, TableError)}
         return {source: one for source, one in found.items() if isinstance(one, Table)}
 
-    def _publish(self) -> dict[str, Table]:
+    def _publish(self, present: Collection[int] | None = None) -> dict[str, Table]:
         """Publish just the tables that can be read. One that has lost its key could not be updated if it stayed."""
         slot, tables = self._slot, self._describe()
+        if present is not None and {*present} == _members(tables):
+            return tables
         if (published := slot.publish_only(_members(tables))) == _members(tables):
             return tables
         self._unpublish.callback(self._undo, published)
@@ -140,7 +143,7 @@ class PostgresSource(Source[Part]):
             return [], dict(tables)
         reader = Reader(tables, self._new_file)
         found = self._slot.peek(until, lambda messages: reader.read(messages, since, until))
-        if not (state := self._slot.state()) or state.confirmed > since:  # a copy of the database shares the slot
+        if self._slot.has_passed(since):
             return [], {}
         return found, {source: table for source, table in tables.items() if source not in reader.untrusted}
 

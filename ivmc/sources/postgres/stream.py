@@ -36,6 +36,7 @@ class StreamedSlot(Slot):
         self._relations: dict[int, bytes] = {}  # the stream describes each table only once
         self._decoded = 0  # every transaction whose commit starts before this has been received
         self._taken = self._acknowledged = 0
+        self._is_restarted = False
         self._has_told = False  # of news that no refresh has committed since, so telling it again would not help
 
     def end_of_log(self) -> int:
@@ -44,11 +45,17 @@ class StreamedSlot(Slot):
         return flushed if flushed == written else self.flush()
 
     def peek(self, until: int, read: Callable[[Iterator[bytes]], T]) -> T:
-        if not self._stream or self._taken > self._acknowledged:  # what was taken last has not been committed
+        # The stream starts again if what was taken last has not been committed.
+        self._is_restarted = not self._stream or self._taken > self._acknowledged
+        if self._is_restarted:
             self._stop()
             self.when_free(self._start)
         self._taken = until
         return read(self._messages(until))
+
+    def has_passed(self, position: int) -> bool:
+        """Nothing else can move a slot while a stream holds it."""
+        return self._is_restarted and super().has_passed(position)
 
     def _start(self) -> None:
         options = f"proto_version '1', publication_names '{self.name}'"
