@@ -238,7 +238,10 @@ class Sinks(ABC):
 
     @abstractmethod
     def deliver(self, keys: Collection[str], request: Request, committed: Transaction | None = None) -> dict[str, str]:
-        """Bring sinks up to date with what has been committed, by this transaction. Return the failures, by label."""
+        """Bring sinks up to date with what has been committed. Return the failures, by label.
+
+        A follower passes the transaction that has just `committed`, which can spare it another.
+        """
 
     @abstractmethod
     def compare(self, transaction: Transaction, sink: DeclaredSink) -> Comparison: ...

@@ -76,9 +76,8 @@ class _Attempts:
     def run(self, commit: bool, sources: ExitStack) -> tuple[Transaction, list[Refreshed]]:
         while True:
             try:
-                return sources.enter_context(
-                    self.backend.transacted(self._in_transaction, commit, "No view was changed.")
-                )
+                attempt = self.backend.transacted(self._in_transaction, commit, "No view was changed.")
+                return sources.enter_context(attempt)
             except ViewsError as error:
                 if not self._go_on_without(error):
                     raise

@@ -18,9 +18,9 @@ def qualified(path: Iterable[str]) -> str:
     return ".".join(map(identifier, path))
 
 
-def positional_alias(width: int) -> str:
-    """Name a relation `t`, and its first columns `c0`, `c1`, …."""
-    return f"t({', '.join(f'c{position}' for position in range(width))})"
+def positional_alias(width: int, *others: str) -> str:
+    """Name a relation `t`, its first columns `c0`, `c1`, …, and then some others."""
+    return f"t({', '.join([*(f'c{position}' for position in range(width)), *others])})"
 
 
 def literal(value: str | float | None) -> str:

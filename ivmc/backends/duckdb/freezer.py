@@ -36,12 +36,9 @@ def find_purged_files(logs: Logs, view: StoredView, unreadable: Container[str]) 
     """Have the captures of a view's files look for a purge, before a new definition replaces them."""
     catalog = logs.catalog
     for key in (one["source"]["key"] for one in view["inputs"] if "ages" in one["source"]):
-        is_usable = key in catalog.sources and key not in unreadable and not logs.is_suspended(key)
-        if (
-            is_usable
-            and isinstance(capture := catalog.capture(key), FilesCapture)
-            and capture.is_intact(catalog.objects)
-        ):
+        if key not in catalog.sources or key in unreadable or logs.is_suspended(key):
+            continue
+        if isinstance(capture := catalog.capture(key), FilesCapture) and capture.is_intact(catalog.objects):
             with logs.reading(key):
                 capture.find_purge(logs.executor)
 

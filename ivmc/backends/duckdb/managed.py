@@ -59,8 +59,7 @@ class ManagedTable:
     def replace_few(self, keys: Sequence[Sequence[str]], rows: Callable[[str], str], text: str) -> None:
         """Delete the rows that have some primary keys, and insert the `rows` that a text holds.
 
-        This takes a third of the time of `upsert`, since only the deletion is planned. Rows that stay as they are
-        cancel in the log.
+        This is quicker than `upsert`, since only the deletion is planned. Rows that stay as they are cancel in the log.
         """
         log, stored = self._log(), [f"s.{identifier(name)}" for name in self.shape["key"]]
         tests = [f"{stored[0]} IN ({', '.join(key[0] for key in keys)})"]  # by this, DuckDB skips row groups

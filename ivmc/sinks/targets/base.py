@@ -12,6 +12,7 @@ from ivmc.runtime.records import DeclaredSink, View
 from ivmc.runtime.reports import Comparison
 from ivmc.runtime.sink_records import column_position
 from ivmc.sql.printing.consolidation import consolidated, positional
+from ivmc.sql.quoting import positional_alias
 from ivmc.sql.session import Session
 
 CHECKSUMS = 2**62  # the numbers in a mark are less than this, which every target can store
@@ -72,7 +73,7 @@ class Target(ABC):
 
 def named(weighted: str, width: int) -> str:
     """Give the columns of a query the names that a target expects."""
-    return f"FROM ({weighted}) AS t({', '.join(f'c{i}' for i in range(width))}, w)"
+    return f"FROM ({weighted}) AS {positional_alias(width, 'w')}"
 
 
 def expanded(weighted: str) -> str:

@@ -7,24 +7,22 @@ own.
 from __future__ import annotations
 
 import json
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ivmc.errors import Error
 from ivmc.runtime.records import DeclaredSink, View
 from ivmc.runtime.reports import Comparison
-from ivmc.scratch import scratch_folder
 from ivmc.sinks.targets.base import Changes, Mark, Target, TargetDiffersError
+from ivmc.sinks.targets.postgres_copy import Sender
 from ivmc.sinks.targets.postgres_types import spelled
 from ivmc.sources.links import Link, Links
 from ivmc.sources.postgres import server
 from ivmc.sources.postgres.server import select, value
 from ivmc.sql.differences import Difference
-from ivmc.sql.quoting import digest, identifier, literal, qualified
+from ivmc.sql.quoting import digest, identifier, qualified
 from ivmc.sql.session import Session
 
 _MARK = "ivmc_sink"  # the constraint's name
@@ -39,7 +37,6 @@ _FIND = f"""
 _REFERRING = "SELECT conrelid::regclass::text FROM pg_constraint WHERE contype = 'f' AND confrelid = %s::regclass"
 _COLUMNS = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped"""
-
 # The staged rows to delete and to update, and whether there are any to insert.
 _KINDS = """-sum(w) FILTER (WHERE w < 0 AND NOT is_paired), count(*) FILTER (WHERE w > 0 AND is_paired),
     bool_or(w > 0 AND NOT is_paired)"""
@@ -70,6 +67,7 @@ class PostgresTarget(Target):
             raise Error(f"the column name {long[0]} is longer than the {_LONGEST_NAME} bytes that PostgreSQL allows")
         with server.reporting(self._server):
             self._con = self._resources.enter_context(links.use(self._server, partial(_Link, self._server))).con
+        self._sender = Sender(session, self._con, self._spelled, self._key)
 
     def close(self) -> None:
         self._resources.close()
@@ -125,10 +123,10 @@ class PostgresTarget(Target):
         with self._writing(mark):
             if self._key and self._stored.get("index") == self._index:
                 self._alter()
-                self._replace_by_key(self._staged(rows))
+                self._replace_by_key(self._sender.stage(rows))
             else:
                 (self._create if self._comment is None else self._empty)()
-                self._copy(f"{self._table} ({', '.join(self._quoted)})", self._texts(rows))
+                self._sender.copy(f"{self._table} ({', '.join(self._quoted)})", rows)
             if self._stored.get("index") != self._index:
                 self._add_index()
             self._con.execute(f"ANALYZE {self._table}")
@@ -216,55 +214,12 @@ class PostgresTarget(Target):
         else:
             self._con.execute(f"CREATE INDEX {self._index} ON {self._table} (({self._hash(self._quoted)}))")
 
-    def _texts(self, query: str, *others: str) -> str:
-        return f"SELECT {', '.join([*(one.text for one in self._spelled), *others])} FROM ({query})"
-
-    def _copy(self, into: str, texts: str) -> None:
-        with scratch_folder() as scratch:
-            file, options = Path(scratch, "rows"), "FORMAT csv, HEADER false, FORCE_QUOTE *"
-            self.session.run_once(f"COPY ({texts}) TO {literal(str(file))} ({options})")
-            with file.open("rb") as rows, self._con.cursor().copy(f"COPY {into} FROM STDIN (FORMAT csv)") as copy:
-                while block := rows.read(2**20):
-                    copy.write(block)
-
-    def _staging(self) -> str:
-        """Name a temporary table for weighted rows, which later steps on this connection use again."""
-        columns = ", ".join(f"c{i} {one.type}" for i, one in enumerate(self._spelled))
-        staging = f"ivmc_staging_{digest(columns, 16)}"
-        self._con.execute(
-            f"CREATE TEMP TABLE IF NOT EXISTS {staging} ({columns}, w bigint, is_paired boolean) ON COMMIT DELETE ROWS"
-        )
-        return f"pg_temp.{staging}"
-
-    def _staged(self, query: str, is_paired: str = "false") -> str:
-        self._copy(staging := self._staging(), self._texts(query, "w", is_paired))
-        return staging
-
-    def _staged_changes(self, changes: Changes) -> str:
-        """With a key, a row that leaves is paired with the one that takes its place, and the two are an update."""
-        if changes.are_few:
-            return self._staged_few(changes.weighted)
-        by_key = f"OVER (PARTITION BY {', '.join(self._spelled[i].text for i in self._key)})"
-        paired = f"count(*) {by_key} = 2 AND min(w) {by_key} = -1 AND max(w) {by_key} = 1"
-        return self._staged(self.net(changes), paired if self._key else "false")
-
-    def _staged_few(self, weighted: str) -> str:
-        """For a few rows, setting up DuckDB's grouping, its window and a file takes longer than all the rest."""
-        net, by_key = Counter[tuple[str | None, ...]](), defaultdict[tuple[str | None, ...], list[int]](list)
-        for *row, weight in self.session.prepared_rows(self._texts(weighted, "w")):
-            net[tuple(row)] += weight
-        rows = [(row, weight, by_key[tuple(row[i] for i in self._key)]) for row, weight in net.items() if weight]
-        for _, weight, alike in rows:
-            alike.append(weight)
-        staging = self._staging()
-        with self._con.cursor().copy(f"COPY {staging} FROM STDIN") as copy:
-            for texts, weight, alike in rows:
-                copy.write_row([*texts, weight, bool(self._key) and alike in ([-1, 1], [1, -1])])
-        return staging
-
     def apply(self, changes: Changes, rows: str, mark: Mark) -> None:
         with self._writing(mark):
-            staging = self._staged_changes(changes)
+            if changes.are_few:
+                staging = self._sender.stage_few(changes.weighted)
+            else:
+                staging = self._sender.stage(self.net(changes), pairs=True)
             [(deletes, updates, inserts)] = select(self._con, f"SELECT {_KINDS} FROM {staging}")
             deleting = self._deleting_by_key if self._key else self._deleting_copies
             for expected, statement in ((deletes, deleting), (updates, self._updating)):
@@ -302,7 +257,7 @@ class PostgresTarget(Target):
         texts = [f"c{i}::text" for i in range(len(self.names))]
         with server.reporting(self._server), self._con.transaction(force_rollback=True):
             held = ", ".join(f"{name}::text" for name in self._quoted)
-            wanted = f"SELECT ARRAY[{', '.join(texts)}], 1 FROM {self._staged(rows)}"
+            wanted = f"SELECT ARRAY[{', '.join(texts)}], 1 FROM {self._sender.stage(rows)}"
             both = f"{wanted} UNION ALL SELECT ARRAY[{held}], -1 FROM {self._table}"
             net = f"SELECT r, sum(w) AS w FROM ({both}) AS b(r, w) GROUP BY r HAVING sum(w) <> 0"
             totals = "sum(greatest(w, 0)) OVER (), sum(greatest(-w, 0)) OVER ()"

@@ -37,6 +37,12 @@ def create(db, target, view=TOTALS):
     ivmc.create(db.con, f"{view} CREATE OR REPLACE SINK s FROM v WITH ({target.options})")
 
 
+@pytest.fixture(params=[0, 1000], ids=["by a file", "from memory"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr("ivmc.backends.duckdb.transaction._FEW_CHANGES", request.param)
+
+
+@pytest.mark.usefixtures("either_way")
 def test_values_arrive_exactly_and_are_found_again(db, server):
     target, items = Postgres(server), ", ".join(f"{value} AS c{i}" for i, value in enumerate(VALUES))
     db.run(f"SET TimeZone = 'Asia/Tokyo'; CREATE TABLE kinds AS SELECT {items} FROM range(3)")
@@ -92,6 +98,7 @@ def test_a_key_can_be_added_and_taken_away(db, server):
 
 
 @pytest.mark.parametrize(("row", "message"), [("(1, 5, '')", "duplicate key"), ("(NULL, 5, '')", "null value")])
+@pytest.mark.usefixtures("either_way")
 def test_a_key_that_does_not_hold_fails_the_sink_until_it_does(db, server, row, message):
     create(db, target := Postgres(server, "k"), "CREATE MATERIALIZED VIEW v AS SELECT k, v FROM t WHERE v <> 20;")
     db.run(f"INSERT INTO t VALUES {row}")
@@ -103,6 +110,7 @@ def test_a_key_that_does_not_hold_fails_the_sink_until_it_does(db, server, row, 
 
 
 @pytest.mark.parametrize("key", ["", "k"])
+@pytest.mark.usefixtures("either_way")
 def test_rows_that_someone_has_deleted_are_noticed(db, server, key):
     create(db, target := Postgres(server, key))
     target.run("DELETE FROM report")

@@ -13,10 +13,11 @@ STEP = {"totals": "incremental"}
 LARGE = "(SELECT string_agg(md5(i::text), '') FROM generate_series(1, 300) i)"  # too large to stay in its row
 
 
-@pytest.fixture(params=[False, True], ids=["one part", "many parts"])
+@pytest.fixture(params=[False, True], ids=["one part", "many parts, in files"])
 def parts(request, monkeypatch):
     if request.param:
         monkeypatch.setattr(changes, "MOST_CHANGES", 2)
+        monkeypatch.setattr("ivmc.sources.postgres.parts._MOST_INLINE", 0)
 
 
 def test_writes_are_streamed(orders, parts):
