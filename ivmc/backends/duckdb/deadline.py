@@ -33,7 +33,7 @@ class _Watchdog:
     """One thread watches all deadlines, and stays for a while: starting one takes as long as a small statement."""
 
     def __init__(self) -> None:
-        self._lock, self._watches = threading.Lock(), set[_Watch]()
+        self._lock, self._watches = threading.Condition(), set[_Watch]()
         self._thread: threading.Thread | None = None
         self._needed_at = 0.0
 
@@ -53,8 +53,8 @@ class _Watchdog:
 
     def _run(self) -> None:
         """An interrupt that comes between two statements is lost, so it is repeated."""
-        while True:
-            with self._lock:
+        with self._lock:
+            while True:
                 now = time.perf_counter()
                 for watch in (one for one in self._watches if one.at <= now):
                     watch.has_fired = True
@@ -62,8 +62,7 @@ class _Watchdog:
                 if not self._watches and now > self._needed_at + _STAY:
                     self._thread = None
                     return
-                pause = min([_LONGEST_PAUSE, *(one.at - now for one in self._watches if one.at > now)])
-            time.sleep(pause)
+                self._lock.wait(min([_LONGEST_PAUSE, *(one.at - now for one in self._watches if one.at > now)]))
 
 
 _WATCHDOG = _Watchdog()
